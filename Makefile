@@ -1,0 +1,39 @@
+# LibTorch comes from PyTorch's wheel, unless LIBTORCH names another copy of the same version.
+PYTHON ?= python3
+VENV := .venv
+CARGO_FLAGS := --release --locked --workspace --features torch
+
+ifndef LIBTORCH
+export LIBTORCH := $(abspath $(VENV))/libtorch
+FETCH := $(VENV)/libtorch
+endif
+
+.PHONY: build demo test lint
+
+build: $(FETCH)
+	cargo build $(CARGO_FLAGS)
+
+demo: build
+	target/release/pipe run pipelines/openworld.toml
+
+test: $(VENV)/tools
+	cargo test $(CARGO_FLAGS)
+
+lint: $(VENV)/tools
+	cargo fmt --all --check
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy --strict benches
+
+# The second wheel completes the CUDA headers, for recording training steps as CUDA graphs.
+$(VENV)/libtorch:
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --no-compile torch==2.11.0 \
+		'nvidia-cuda-crt==13.0.88; sys_platform == "linux"'
+	cd $(VENV) && ln -sfn lib/python*/site-packages/torch libtorch
+
+# The tests hold the networks to PyTorch itself, so they need the wheel whatever LIBTORCH is.
+$(VENV)/tools: tests/requirements.txt | $(VENV)/libtorch
+	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,117 @@
+//! `--set` and `--sweep`.
+
+use indexmap::IndexMap;
+
+use super::{Data, Entry, Manifest, SEED, StageSpec, Value, Variable};
+use crate::problem::Place;
+use crate::{Problem, suggest};
+
+/// Changes to a manifest, as typed on the command line.
+#[derive(Debug, Default)]
+pub struct Overrides {
+    /// Each `VAR=VALUE` or `STAGE[.LABEL].PARAM=VALUE`.
+    pub set: Vec<String>,
+    /// Each `VAR=A,B`.
+    pub sweep: Vec<String>,
+}
+
+/// The two sides of an option's `NAME=VALUE`.
+pub(crate) fn assignment(flag: &str, argument: &str) -> Result<(Place, Place), Problem> {
+    let at = Place::option(flag, argument);
+    match argument.find('=') {
+        Some(equals) if equals + 1 < argument.len() => {
+            Ok((at.part(0..equals), at.part(equals + 1..argument.len())))
+        }
+        _ => Err(at.problem(format!("`{flag}` takes NAME=VALUE"))),
+    }
+}
+
+impl Manifest {
+    pub(super) fn apply(&mut self, overrides: &Overrides) {
+        for argument in &overrides.set {
+            let applied = self.set(argument);
+            self.problems.keep(applied);
+        }
+        for argument in &overrides.sweep {
+            let applied = self.sweep(argument);
+            self.problems.keep(applied);
+        }
+
+        // Otherwise a misspelt name would quietly give the results of the unchanged experiment.
+        let values = self.stages.values().flat_map(StageSpec::values);
+        let mut mentioned = self.variables.mentioned(values.chain(&self.title));
+        mentioned.insert(SEED.to_owned());
+        for (name, (variable, at)) in &self.variables.0 {
+            let meant = at.is_option() || matches!(variable, Variable::Swept(_));
+            if meant && !mentioned.contains(name) {
+                let problem = at.problem(format!("no stage uses the variable `{name}`"));
+                self.problems.add(problem.hint(suggest(name, &mentioned)));
+            }
+        }
+    }
+
+    fn set(&mut self, argument: &str) -> Result<(), Problem> {
+        let (key, value) = assignment("--set", argument)?;
+        let (name, value) = (key.text().to_owned(), Value::argument(value));
+        let Some((stage, param)) = name.split_once('.') else {
+            let value = match self.labelled_levels(&name) {
+                Some(levels) if value.label().is_some() => pick(&name, levels, &value.at)?.1,
+                _ => value,
+            };
+            self.variables.0.insert(name, (Variable::Fixed(value), key));
+            return Ok(());
+        };
+        let Some(spec) = self.stages.get_mut(stage) else {
+            let problem = key.problem(format!("unknown stage `{stage}`"));
+            return Err(problem.hint(suggest(stage, self.stages.keys())));
+        };
+        match param.rsplit_once('.') {
+            None => spec.set(param, Entry { key, value }),
+            Some((label, param)) => {
+                let Some(variant) = spec.variants.get_mut(label) else {
+                    let problem = key.problem(format!("`{stage}` has no variant `{label}`"));
+                    return Err(problem.hint(suggest(label, spec.variants.keys())));
+                };
+                variant.keys.insert(param.to_owned(), Entry { key, value });
+            }
+        }
+        Ok(())
+    }
+
+    fn sweep(&mut self, argument: &str) -> Result<(), Problem> {
+        let (key, list) = assignment("--sweep", argument)?;
+        let name = key.text().to_owned();
+        let items = list.split(',');
+        if let Some(levels) = self.labelled_levels(&name) {
+            let picked = items.map(|item| pick(&name, levels, &item));
+            let variable = Variable::Swept(picked.collect::<Result<_, _>>()?);
+            self.variables.0.insert(name, (variable, key));
+            return Ok(());
+        }
+        let value = Value {
+            data: Data::List(items.map(Value::argument).collect()),
+            at: list.clone(),
+        };
+        self.variables.define(&name, &Entry { key, value }, true)
+    }
+
+    /// The values of a sweep that was written as a table. The command line names those by label.
+    fn labelled_levels(&self, name: &str) -> Option<&IndexMap<String, Value>> {
+        let levels = self.variables.levels(name)?;
+        let named = |(label, value): (&String, &Value)| value.label().as_ref() != Some(label);
+        levels.iter().any(named).then_some(levels)
+    }
+}
+
+fn pick(
+    name: &str,
+    levels: &IndexMap<String, Value>,
+    at: &Place,
+) -> Result<(String, Value), Problem> {
+    let label = at.text();
+    let value = levels.get(label).ok_or_else(|| {
+        let problem = at.problem(format!("`{name}` has no label `{label}`"));
+        problem.hint(suggest(label, levels.keys()))
+    })?;
+    Ok((label.to_owned(), value.clone()))
+}

@@ -1,0 +1,139 @@
+//! A stage's parameters, as read from the JSON Schema of its struct.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde_json::Value;
+
+/// One key of a stage.
+#[derive(Debug)]
+pub struct Param {
+    /// The key.
+    pub name: String,
+    /// The field's doc comment.
+    pub doc: String,
+    /// What it accepts.
+    pub ty: Type,
+    /// Whether a manifest must give it.
+    pub required: bool,
+    /// Its value otherwise, where that depends on nothing else.
+    pub default: Option<Value>,
+    /// Whether it only says where or how fast the stage runs, and so is no part of the key.
+    pub resource: bool,
+}
+
+/// The values that a parameter accepts.
+#[derive(Debug)]
+pub enum Type {
+    /// `true` or `false`.
+    Bool,
+    /// A finite number.
+    Number {
+        /// Whether it must be an integer.
+        whole: bool,
+        /// The least allowed.
+        min: Option<f64>,
+        /// The greatest allowed.
+        max: Option<f64>,
+    },
+    /// Any string.
+    Text,
+    /// One of these words, each with its doc comment.
+    Choice(Vec<(String, String)>),
+    /// A file or folder.
+    Path,
+    /// Another stage's output.
+    Edge {
+        /// The name of its type.
+        artifact: String,
+        /// Whether it takes all of that stage's nodes at once.
+        gather: bool,
+    },
+    /// A list of any length.
+    List(Box<Type>),
+}
+
+impl Param {
+    pub(crate) fn all(schema: &Value) -> Vec<Self> {
+        let fields = schema["properties"].as_object().into_iter().flatten();
+        fields
+            .map(|(name, field)| Self {
+                name: name.clone(),
+                doc: doc(field),
+                ty: Type::of(field),
+                required: items(&schema["required"]).any(|required| required == name),
+                default: field.get("default").filter(|v| !v.is_null()).cloned(),
+                resource: field["x-resource"] == true,
+            })
+            .collect()
+    }
+}
+
+impl Type {
+    /// Panics on a schema that manifests cannot spell, which any test of the registry then shows.
+    fn of(schema: &Value) -> Self {
+        // An `Option` is either `anyOf` its type and null, or has a list as its `type`.
+        if let Some(inner) = items(&schema["anyOf"]).next() {
+            return Self::of(inner);
+        }
+        if let Some(artifact) = schema["x-edge"].as_str() {
+            return Self::Edge {
+                artifact: artifact.to_owned(),
+                gather: schema["x-gather"] == true,
+            };
+        }
+        if schema["oneOf"].is_array() {
+            let word = |choice: &Value| Some((choice["const"].as_str()?.to_owned(), doc(choice)));
+            let words: Option<_> = items(&schema["oneOf"]).map(word).collect();
+            return Self::Choice(words.expect("each choice has a doc comment"));
+        }
+        match schema["type"].as_str().or(schema["type"][0].as_str()) {
+            Some("boolean") => Self::Bool,
+            Some(number @ ("integer" | "number")) => Self::Number {
+                whole: number == "integer",
+                min: schema["minimum"].as_f64(),
+                max: schema["maximum"].as_f64(),
+            },
+            Some("string") if schema["x-path"] == true => Self::Path,
+            Some("string") => Self::Text,
+            Some("array") => Self::List(Box::new(Self::of(&schema["items"]))),
+            _ => panic!("a manifest cannot spell {schema}"),
+        }
+    }
+}
+
+/// Completes "expected ...".
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool => write!(f, "true or false"),
+            Self::Number { whole, min, max } => {
+                write!(f, "a {}number", if *whole { "whole " } else { "" })?;
+                match (min, max) {
+                    (Some(min), Some(max)) => write!(f, " from {min} to {max}"),
+                    (Some(min), None) => write!(f, " of at least {min}"),
+                    (None, Some(max)) => write!(f, " of at most {max}"),
+                    (None, None) => Ok(()),
+                }
+            }
+            Self::Text => write!(f, "text"),
+            Self::Choice(words) => {
+                let mut quoted = words.iter().map(|(word, _)| format!("\"{word}\""));
+                write!(f, "{}", quoted.join(" or "))
+            }
+            Self::Path => write!(f, "a path"),
+            Self::Edge { artifact, .. } => write!(f, "an edge to {artifact}"),
+            Self::List(item) => write!(f, "a list, each item {item}"),
+        }
+    }
+}
+
+/// A doc comment, on one line.
+pub(crate) fn doc(schema: &Value) -> String {
+    let text = schema["description"].as_str().unwrap_or_default();
+    text.split_whitespace().join(" ")
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

@@ -1,0 +1,139 @@
+//! Checks one value against its parameter's type, and notes the edges and paths in it.
+
+use std::path::PathBuf;
+
+use serde_json::Value as Json;
+
+use super::axes::{Axes, Point};
+use crate::manifest::{Data, Value};
+use crate::problem::{Place, nearest};
+use crate::{Problem, Type};
+
+/// A `"@stage"` among the parameters.
+#[derive(Debug)]
+pub(crate) struct Edge {
+    /// Where it stands in the parameters, as a JSON pointer.
+    pub pointer: String,
+    pub at: Place,
+    pub stage: String,
+    /// The labels in its brackets.
+    pub picked: Point,
+    pub artifact: String,
+    pub gather: bool,
+}
+
+/// A path among the parameters.
+#[derive(Debug)]
+pub(crate) struct File {
+    /// Where it stands in the parameters, as a JSON pointer.
+    pub pointer: String,
+    pub at: Place,
+    pub path: PathBuf,
+}
+
+pub(super) struct Binder<'a> {
+    axes: &'a Axes,
+    pub edges: Vec<Edge>,
+    pub files: Vec<File>,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(axes: &'a Axes) -> Self {
+        Self {
+            axes,
+            edges: Vec::new(),
+            files: Vec::new(),
+        }
+    }
+
+    /// `value` as JSON that the stage's struct can be read from. Messages call it `name`.
+    pub fn bind(
+        &mut self,
+        name: &str,
+        pointer: String,
+        ty: &Type,
+        value: &Value,
+    ) -> Result<Json, Problem> {
+        let mismatch = || value.mismatch(name, ty);
+        match (ty, &value.data) {
+            (Type::Bool, Data::Bool(flag)) => Ok((*flag).into()),
+            (Type::Number { whole, min, max }, data) => {
+                let (number, json) = match *data {
+                    Data::Integer(number) => (number as f64, number.into()),
+                    Data::Float(number) if !whole => (number, number.into()),
+                    _ => return Err(mismatch()),
+                };
+                let allowed = min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX);
+                allowed
+                    .contains(&number)
+                    .then_some(json)
+                    .ok_or_else(mismatch)
+            }
+            (Type::Choice(words), Data::Text(text)) => {
+                let mut words = words.iter().map(|(word, _)| word);
+                let near = nearest(text, words.clone());
+                let word = words.find(|word| *word == text);
+                Ok(word.ok_or_else(|| mismatch().hint(near))?.as_str().into())
+            }
+            (Type::Text, _) => Ok(text(value, mismatch)?.into()),
+            (Type::Path, _) => {
+                let path = value.at.resolve(text(value, mismatch)?);
+                let json = path.to_string_lossy().into();
+                let at = value.at.clone();
+                self.files.push(File { pointer, at, path });
+                Ok(json)
+            }
+            (Type::Edge { artifact, gather }, Data::Text(text)) => {
+                let target = edge_target(text);
+                let target = target.ok_or_else(|| mismatch().hint(format!("write \"@{text}\"")))?;
+                let (stage, picked) = self.pick(target, &value.at)?;
+                self.edges.push(Edge {
+                    pointer,
+                    at: value.at.clone(),
+                    stage: stage.to_owned(),
+                    picked,
+                    artifact: artifact.clone(),
+                    gather: *gather,
+                });
+                // A stand-in of the right shape, until the node's inputs exist.
+                Ok(if *gather {
+                    Json::Array(vec![])
+                } else {
+                    text.as_str().into()
+                })
+            }
+            (Type::List(item), Data::List(items)) => {
+                let items = items.iter().enumerate();
+                let items = items.map(|(i, v)| self.bind(name, format!("{pointer}/{i}"), item, v));
+                items.collect()
+            }
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// Splits `model[model=df,seed=1]` into the stage and the labels.
+    fn pick<'t>(&self, target: &'t str, at: &Place) -> Result<(&'t str, Point), Problem> {
+        let Some((stage, brackets)) = target.split_once('[') else {
+            return Ok((target, Point::default()));
+        };
+        let malformed = || at.problem("an edge picks labels as \"@stage[axis=label]\"");
+        let picks = brackets.strip_suffix(']').ok_or_else(malformed)?.split(',');
+        let picked = picks.map(|pick| {
+            let (axis, label) = pick.split_once('=').ok_or_else(malformed)?;
+            self.axes.find(axis.trim(), label.trim(), at)
+        });
+        Ok((stage, picked.collect::<Result<_, _>>()?))
+    }
+}
+
+fn edge_target(text: &str) -> Option<&str> {
+    text.strip_prefix('@').filter(|rest| !rest.starts_with('@'))
+}
+
+fn text(value: &Value, mismatch: impl Fn() -> Problem) -> Result<&str, Problem> {
+    let text = value.spelling().ok_or_else(&mismatch)?;
+    if edge_target(text).is_some() {
+        return Err(mismatch().hint("this is an edge; write `@@` for the character".to_owned()));
+    }
+    Ok(text.strip_prefix('@').unwrap_or(text))
+}

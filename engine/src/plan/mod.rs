@@ -1,0 +1,217 @@
+//! The checked form of a manifest: a graph of nodes, each a stage at one point of its axes.
+
+mod axes;
+mod bind;
+mod expand;
+mod select;
+mod setting;
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use petgraph::graph::{DiGraph, NodeIndex};
+use serde_json::Value as Json;
+
+pub use axes::Labels;
+use axes::{Axes, Point};
+use select::Filter;
+pub use select::Selection;
+use setting::{Checker, Setting};
+
+use crate::manifest::StageSpec;
+use crate::problem::Place;
+use crate::{Kind, Manifest, Problem, Problems, Registry};
+
+const MAX_NODES: usize = 1_000_000;
+
+/// Result tables have these columns beside one for each axis.
+const RESERVED_AXES: [&str; 3] = ["stage", "metric", "value"];
+
+/// A node's place in its [`Plan`]. Inputs come before the nodes that read them.
+pub type NodeId = NodeIndex;
+
+type Graph = DiGraph<Node, ()>;
+
+/// A stage at one point of its axes.
+#[derive(Debug)]
+pub struct Node {
+    pub(crate) setting: Arc<Setting>,
+    point: Point,
+    /// For each of the setting's edges, the one node that it reads or all that it gathers.
+    pub(crate) inputs: Vec<Vec<NodeId>>,
+}
+
+impl Node {
+    /// The name of its stage.
+    pub fn stage(&self) -> &str {
+        &self.setting.stage
+    }
+
+    /// The kind of its stage.
+    pub fn kind(&self) -> &Kind {
+        &self.setting.kind
+    }
+
+    /// The nodes that it reads, edge by edge.
+    pub fn inputs(&self) -> &[Vec<NodeId>] {
+        &self.inputs
+    }
+
+    /// Its parameters with defaults filled in, and each edge as `@stage`.
+    pub fn params(&self) -> Json {
+        let mut params = self.setting.params.clone();
+        for edge in &self.setting.edges {
+            put(
+                &mut params,
+                &edge.pointer,
+                format!("@{}", edge.stage).into(),
+            );
+        }
+        params
+    }
+}
+
+/// Replaces the edge or path at `pointer`.
+pub(crate) fn put(params: &mut Json, pointer: &str, value: Json) {
+    *params
+        .pointer_mut(pointer)
+        .expect("settling moves no edge or path") = value;
+}
+
+/// The nodes that a run needs.
+#[derive(Debug)]
+pub struct Plan {
+    title: Option<String>,
+    manifest: Json,
+    axes: Axes,
+    pub(crate) graph: Graph,
+}
+
+impl Plan {
+    /// Checks the whole manifest, and expands the selected part of it.
+    pub fn new(
+        mut manifest: Manifest,
+        registry: &Registry,
+        selection: &Selection,
+    ) -> Result<Self, Problems> {
+        let mut problems = std::mem::take(&mut manifest.problems);
+        let title = manifest.title.as_ref().and_then(|title| {
+            let title = manifest.variables.substitute(title, &Labels::new());
+            problems.keep(title.and_then(|title| Ok(title.text("title")?.to_owned())))
+        });
+        let axes = declare_axes(&manifest, &mut problems);
+        let mut checker = Checker {
+            registry,
+            variables: &manifest.variables,
+            axes: &axes,
+            problems: &mut problems,
+        };
+        let stages = manifest.stages.iter();
+        let stages = stages.map(|(name, stage)| (name.as_str(), checker.check(name, stage)));
+        let stages = stages.collect();
+        let order = expand::order(&stages, &mut problems);
+        let filter = Filter::new(&manifest, selection, &axes, &mut problems);
+        problems.or(())?;
+
+        let graph = select::select(expand::expand(&stages, &order)?, selection, &filter)?;
+        let mut problems = Problems::default();
+        for file in graph.node_weights().flat_map(|node| &node.setting.files) {
+            if let Err(error) = file.path.metadata() {
+                let message = format!("cannot read {}: {error}", file.path.display());
+                problems.add(file.at.problem(message));
+            }
+        }
+        problems.or(Self {
+            title,
+            manifest: manifest.to_json(),
+            axes,
+            graph,
+        })
+    }
+
+    /// The manifest's title.
+    pub fn title(&self) -> Option<&str> {
+        self.title.as_deref()
+    }
+
+    /// The manifest, with its includes and overrides merged in.
+    pub fn manifest(&self) -> &Json {
+        &self.manifest
+    }
+
+    /// Every node, inputs first.
+    pub fn ids(&self) -> impl ExactSizeIterator<Item = NodeId> + Clone + use<> {
+        self.graph.node_indices()
+    }
+
+    /// The manifest's axes: those of `each`, and then the sweeps.
+    pub fn axes(&self) -> impl Iterator<Item = &str> {
+        self.axes.names()
+    }
+
+    /// Where a node stands on its axes.
+    pub fn labels(&self, id: NodeId) -> Labels<'_> {
+        self.axes.labels(&self[id].point)
+    }
+
+    /// A node as an edge would pick it, such as `model[defense=none,seed=2]`.
+    pub fn name(&self, id: NodeId) -> String {
+        let labels = self.labels(id);
+        let picks = labels.iter().map(|(axis, label)| format!("{axis}={label}"));
+        match picks.collect_vec().join(",") {
+            picks if picks.is_empty() => self[id].stage().to_owned(),
+            picks => format!("{}[{picks}]", self[id].stage()),
+        }
+    }
+}
+
+impl Index<NodeId> for Plan {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.graph[id]
+    }
+}
+
+fn declare_axes(manifest: &Manifest, problems: &mut Problems) -> Axes {
+    let mut axes = Axes::default();
+    let mut declare = |name: &str, labels: Vec<&String>, at: &Place| {
+        axes.declare(name, labels.into_iter());
+        let hint = "choose another name; a stage can name its axis with `axis = \"…\"`";
+        let reserved = at.problem(format!("an axis cannot be named `{name}`"));
+        RESERVED_AXES
+            .contains(&name)
+            .then(|| reserved.hint(hint.to_owned()))
+    };
+    let mut found = Vec::new();
+    for (name, stage) in &manifest.stages {
+        let StageSpec {
+            at, axis, variants, ..
+        } = stage;
+        if !variants.is_empty() {
+            found.extend(axis.as_ref().and_then(|axis| axis.text("axis").err()));
+            found.extend(declare(
+                stage.axis_name(name),
+                variants.keys().collect(),
+                at,
+            ));
+        } else if let Some(axis) = axis {
+            found.push(
+                axis.at
+                    .problem(format!("`{name}` has an `axis` but no `each`")),
+            );
+        }
+    }
+    for (name, (_, at)) in &manifest.variables.0 {
+        if let Some(levels) = manifest.variables.levels(name) {
+            found.extend(declare(name, levels.keys().collect(), at));
+        }
+    }
+    found.into_iter().for_each(|problem| problems.add(problem));
+    axes
+}
+
+fn too_many_nodes(at: &Place) -> Problem {
+    at.problem(format!("this makes more than {MAX_NODES} nodes"))
+}

@@ -1,0 +1,126 @@
+//! What a kind of stage implements, and the types that its parameters are made of.
+
+use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Job;
+
+/// A kind of stage. The implementing struct holds its parameters and is their only definition:
+/// checks, defaults and the reference all derive from its fields and their doc comments.
+///
+/// A field marked `#[schemars(extend("x-resource" = true))]` says where or how fast the stage
+/// runs, and is no part of its key. A field named `seed` defaults to the variable of that name.
+pub trait Stage: Serialize + DeserializeOwned + JsonSchema + 'static {
+    /// The name that manifests use, such as `defense.tamaraw`.
+    const KIND: &'static str;
+
+    /// What the stage makes.
+    type Output: Artifact;
+
+    /// Checks the parameters against each other, and fills in defaults that depend on others.
+    fn settle(&mut self) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    /// The cores to keep free for the stage.
+    fn threads(&self) -> Threads {
+        Threads::Shared
+    }
+
+    /// Writes the output into [`Job::out`].
+    fn run(&self, job: &Job) -> Result<()>;
+}
+
+/// The cores that a stage needs.
+#[derive(Clone, Copy, Debug)]
+pub enum Threads {
+    /// One, and a share of the thread pool that all such stages use.
+    Shared,
+    /// This many, to itself.
+    Own(usize),
+}
+
+/// A parameter whose value does not fit with the others.
+#[derive(Debug)]
+pub struct Invalid {
+    pub(crate) param: &'static str,
+    pub(crate) message: String,
+}
+
+impl Invalid {
+    /// Fails with `message`, pointing at `param`, unless `holds`.
+    pub fn unless(holds: bool, param: &'static str, message: &str) -> Result<(), Self> {
+        let message = message.to_owned();
+        holds.then_some(()).ok_or(Self { param, message })
+    }
+}
+
+/// The type of an edge.
+pub trait Artifact: Sized {
+    /// The name that messages and the reference use, such as `traces`.
+    const NAME: &'static str;
+
+    /// Opens the output that a stage wrote into `folder`.
+    fn open(folder: &Path) -> Result<Self>;
+}
+
+/// An edge from one node, written `"@stage"`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(transparent, bound = "")]
+pub struct Input<T> {
+    folder: PathBuf,
+    #[serde(skip)]
+    artifact: PhantomData<fn() -> T>,
+}
+
+impl<T: Artifact> Input<T> {
+    /// Opens that node's output.
+    pub fn open(&self) -> Result<T> {
+        T::open(&self.folder)
+    }
+}
+
+/// An edge from every node of a stage. Their axes do not flow on.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(transparent, bound = "")]
+pub struct Gathered<T>(Vec<(IndexMap<String, String>, Input<T>)>);
+
+impl<T> Gathered<T> {
+    /// Each node's labels by axis, and its output.
+    pub fn nodes(&self) -> &[(IndexMap<String, String>, Input<T>)] {
+        &self.0
+    }
+}
+
+/// A file or folder of the user's. Its content is part of the key, and its location is not.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(extend("x-path" = true))]
+pub struct Source(pub PathBuf);
+
+impl<T: Artifact> JsonSchema for Input<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("Input of {}", T::NAME).into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "x-edge": T::NAME })
+    }
+}
+
+impl<T: Artifact> JsonSchema for Gathered<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("Gathered {}", T::NAME).into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "x-edge": T::NAME, "x-gather": true })
+    }
+}

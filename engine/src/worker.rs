@@ -1,0 +1,105 @@
+//! Handing one node to another process.
+//!
+//! The worker reads one line of JSON, the request, and answers with a line for each event and a
+//! last one for the result. Its input stays open for as long as the run lives.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Event, Job, Stage};
+
+/// How many of a crashed worker's last lines the error shows.
+const LAST_WORDS: usize = 10;
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    kind: String,
+    code: String,
+    params: Value,
+    out: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Reply {
+    Event(Event),
+    Finished(Result<(), String>),
+}
+
+/// Runs `stage` in `program`, which must call [`serve`].
+pub fn hand_over<S: Stage>(program: &Path, stage: &S, job: &Job) -> Result<()> {
+    let request = serde_json::to_string(&Request {
+        kind: S::KIND.to_owned(),
+        code: job.code.to_owned(),
+        params: serde_json::to_value(stage)?,
+        out: job.out.to_owned(),
+    })?;
+    let (replies, output) = std::io::pipe()?;
+    let mut child = Command::new(program)
+        .stdin(Stdio::piped())
+        .stdout(output.try_clone()?)
+        .stderr(output)
+        .spawn()
+        .with_context(|| format!("cannot start {}", program.display()))?;
+    let mut lifeline = child.stdin.take().expect("its input is piped");
+    // If the worker is dead already, its last words say more than a broken pipe does.
+    writeln!(lifeline, "{request}").ok();
+
+    let (mut result, mut chatter) = (None, Vec::new());
+    for line in BufReader::new(replies).split(b'\n') {
+        let line = line?;
+        match serde_json::from_slice(&line) {
+            Ok(Reply::Event(event)) => (job.listener)(event),
+            Ok(Reply::Finished(finished)) => result = Some(finished),
+            Err(_) => chatter.push(String::from_utf8_lossy(&line).into_owned()),
+        }
+    }
+    let status = child.wait()?;
+    match result {
+        Some(result) => result.map_err(|message| anyhow!(message)),
+        None => {
+            let last = chatter[chatter.len().saturating_sub(LAST_WORDS)..].join("\n");
+            bail!("{} stopped ({status})\n{last}", program.display())
+        }
+    }
+}
+
+/// The `main` of a worker built from `code`. It calls `run` with the node's kind and parameters.
+pub fn serve(code: &str, run: impl FnOnce(&str, Value, &Job) -> Result<()>) -> ExitCode {
+    let reply = |reply: Reply| {
+        let line = serde_json::to_string(&reply).expect("a reply is plain data");
+        // The lifeline, not a failed write, ends a worker whose run is gone.
+        writeln!(std::io::stdout(), "{line}").ok();
+    };
+    let result = receive().and_then(|request| {
+        ensure!(
+            request.code == code,
+            "the worker was built from other code than pipe; build the two together"
+        );
+        let job = Job {
+            out: &request.out,
+            code,
+            listener: &|event| reply(Reply::Event(event)),
+        };
+        crate::run::catch_panic(|| run(&request.kind, request.params, &job))
+    });
+    let status = ExitCode::from(u8::from(result.is_err()));
+    reply(Reply::Finished(result.map_err(|e| format!("{e:#}"))));
+    status
+}
+
+fn receive() -> Result<Request> {
+    let mut line = String::new();
+    std::io::stdin().read_line(&mut line)?;
+    let request = serde_json::from_str(&line).context("this program is started by `pipe run`")?;
+    // The input closes when the run ends, even by `kill -9`.
+    std::thread::spawn(|| {
+        std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).ok();
+        std::process::exit(1);
+    });
+    Ok(request)
+}

@@ -1,0 +1,69 @@
+//! The command line and the terminal's output.
+
+mod args;
+mod commands;
+mod progress;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use pipe_engine::{Problem, Problems, Registry};
+
+use args::Command;
+
+/// Why a command did not succeed.
+enum Failure {
+    /// The manifest or the command line is wrong, and nothing was run.
+    Mistakes(Problems),
+    /// Some nodes failed, and have said why.
+    Nodes,
+    Other(anyhow::Error),
+}
+
+impl From<Problems> for Failure {
+    fn from(problems: Problems) -> Self {
+        Self::Mistakes(problems)
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self::Mistakes(problem.into())
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+fn registry() -> Registry {
+    Registry::default()
+        .with(env!("PIPE_CODE_TRAFFIC"), pipe_traffic::kinds())
+        .with(env!("PIPE_CODE_NEURAL"), pipe_neural::kinds())
+        .with(env!("PIPE_CODE_EVALUATE"), pipe_evaluate::kinds())
+        .with(env!("PIPE_CODE_REPORT"), pipe_report::kinds())
+}
+
+fn main() -> ExitCode {
+    let done = match Command::parse() {
+        Command::Run(args) => commands::run::run(&args),
+        Command::Plan(args) => commands::plan::plan(&args),
+        Command::Check(experiment) => commands::plan::check(&experiment),
+        Command::Stages { kind } => commands::stages::stages(kind.as_deref()),
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure::Mistakes(problems)) => {
+            terminal::show_problems(&problems);
+            ExitCode::from(2)
+        }
+        Err(Failure::Nodes) => ExitCode::FAILURE,
+        Err(Failure::Other(error)) => {
+            terminal::log(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

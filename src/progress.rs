@@ -1,0 +1,126 @@
+//! News of a run, on stderr: bars in a terminal, and plain lines in a log.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
+use pipe_engine::{Event, NodeId, Observer, Outcome, Plan};
+
+use crate::terminal;
+
+const NODE: &str = "{spinner} {prefix}\n  {bar:20} {percent:>3}%  {eta} left  {wide_msg}";
+const STARTING: &str = "{spinner} {prefix}  {elapsed}";
+const ALL: &str = "{pos}/{len} nodes  {elapsed}";
+
+pub struct Progress<'a> {
+    plan: &'a Plan,
+    screen: MultiProgress,
+    all: ProgressBar,
+    running: Mutex<HashMap<NodeId, ProgressBar>>,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        let screen = MultiProgress::new();
+        let all = screen.add(ProgressBar::new(plan.ids().len() as u64).with_style(style(ALL)));
+        let progress = Self {
+            plan,
+            screen,
+            all,
+            running: Mutex::default(),
+        };
+        progress.keep_moving(&progress.all);
+        progress
+    }
+
+    /// A ticking bar has a thread, which a log can do without.
+    fn keep_moving(&self, bar: &ProgressBar) {
+        if !self.screen.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(200));
+        }
+    }
+
+    fn running(&self) -> MutexGuard<'_, HashMap<NodeId, ProgressBar>> {
+        self.running.lock().expect("nothing panics under this lock")
+    }
+
+    fn log(&self, status: &str, node: NodeId, news: &str) {
+        let line = format!("{status:7} {}{news}", self.plan.name(node));
+        self.screen.suspend(|| terminal::log(&line));
+    }
+}
+
+impl Observer for Progress<'_> {
+    fn waiting(&self, node: NodeId) {
+        self.log("waiting", node, ": an equal node is being computed");
+    }
+
+    fn damaged(&self, node: NodeId) {
+        self.log(
+            "damaged",
+            node,
+            ": its cached output was altered, and is computed again",
+        );
+    }
+
+    fn started(&self, node: NodeId) {
+        let name = terminal::plain(&self.plan.name(node));
+        let bar = ProgressBar::no_length()
+            .with_style(style(STARTING))
+            .with_prefix(name);
+        let bar = self.screen.insert_before(&self.all, bar);
+        self.keep_moving(&bar);
+        self.running().insert(node, bar);
+    }
+
+    fn heard(&self, node: NodeId, event: &Event) {
+        let bar = self.running()[&node].clone();
+        match event {
+            Event::Progress(progress) => {
+                if bar.length().is_none() {
+                    bar.set_style(style(NODE));
+                    bar.reset_eta();
+                }
+                bar.set_length(progress.total as u64);
+                bar.set_position(progress.done as u64);
+            }
+            Event::Milestone(news) if self.screen.is_hidden() => {
+                self.log(
+                    "running",
+                    node,
+                    &format!(": {news}; {:#} left", HumanDuration(bar.eta())),
+                );
+            }
+            Event::Milestone(news) => bar.set_message(terminal::plain(news)),
+            Event::Stat(..) | Event::Warning(_) => {}
+        }
+    }
+
+    fn ended(&self, node: NodeId, outcome: &Outcome) {
+        if let Some(bar) = self.running().remove(&node) {
+            bar.finish_and_clear();
+            self.screen.remove(&bar);
+        }
+        self.all.inc(1);
+        match outcome {
+            Outcome::Ran(finished) => {
+                self.log("ran", node, &format!(" in {:.1} s", finished.seconds))
+            }
+            Outcome::Failed { error, .. } => self.log("failed", node, &format!(": {error}")),
+            Outcome::Cached(_) | Outcome::Skipped => {}
+        }
+    }
+}
+
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        self.all.finish_and_clear();
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template)
+        .expect("a valid template")
+        .progress_chars("=> ")
+}

@@ -1,0 +1,48 @@
+//! Seeded random numbers that are the same on any machine and with any number of threads.
+
+use std::f64::consts::TAU;
+
+use pipe_engine::Stage;
+use rand::{RngExt, SeedableRng};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The one generator that stages use.
+pub type Rng = rand_chacha::ChaCha8Rng;
+
+/// The parameters of every stage that draws random numbers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Random {
+    /// Seeds the random draws. By default the variable `seed`, which is 1 unless set.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub seed: u64,
+    /// Any name, to give a stage other draws than another of its kind with the same seed.
+    pub stream: Option<String>,
+}
+
+impl Random {
+    /// The generator of a stage of kind `S` for one `subject`, such as a sample's id.
+    pub fn rng<S: Stage>(&self, subject: &str) -> Rng {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&self.seed.to_le_bytes());
+        for part in [S::KIND, self.stream.as_deref().unwrap_or(""), subject] {
+            hasher.update(&(part.len() as u64).to_le_bytes());
+            hasher.update(part.as_bytes());
+        }
+        Rng::from_seed(hasher.finalize().into())
+    }
+
+    /// Shuffles by a draw for each item's `subject`, so that no item's rank depends on the others.
+    pub fn shuffle<S: Stage, T>(&self, items: &mut [T], subject: impl Fn(&T) -> String) {
+        items.sort_by_cached_key(|item| self.rng::<S>(&subject(item)).random::<u64>());
+    }
+}
+
+/// A draw from a normal distribution.
+///
+/// `rand_distr` would use the system's logarithm, whose last bit differs between machines.
+pub fn normal(rng: &mut Rng, mean: f64, deviation: f64) -> f64 {
+    let radius = libm::sqrt(-2.0 * libm::log(1.0 - rng.random::<f64>()));
+    mean + deviation * radius * libm::cos(TAU * rng.random::<f64>())
+}

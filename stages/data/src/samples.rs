@@ -1,0 +1,94 @@
+//! Which samples an artifact is about.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use arrow_array::StringArray;
+use indexmap::IndexMap;
+
+use crate::table::{Column, Table};
+
+/// A monitored site by name, or `None` for every unmonitored page.
+pub type Class = Option<String>;
+
+/// One page load.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sample {
+    /// Its name, `@`, and a hash of its content as first parsed. Defenses keep it.
+    pub id: String,
+    /// What an attack should answer.
+    pub class: Class,
+}
+
+impl Sample {
+    pub(crate) fn new(name: &str, class: Class, content: &[u8]) -> Self {
+        let id = format!("{name}@{}", &blake3::hash(content).to_hex()[..16]);
+        Self { id, class }
+    }
+
+    pub(crate) fn columns<'a>(samples: impl Iterator<Item = &'a Self> + Clone) -> Vec<Column> {
+        let ids = StringArray::from_iter_values(samples.clone().map(|sample| &sample.id));
+        let classes: StringArray = samples.map(|sample| sample.class.as_deref()).collect();
+        vec![
+            ("id", Arc::new(ids), false),
+            ("class", Arc::new(classes), true),
+        ]
+    }
+}
+
+/// The samples of an artifact, one for each of its rows.
+#[derive(Clone, Debug)]
+pub struct Samples {
+    /// Whether they were simulated. Reports must say so.
+    pub synthetic: bool,
+    rows: Vec<Sample>,
+}
+
+impl Samples {
+    pub(crate) fn read(table: &Table, synthetic: bool) -> Self {
+        let rows = (0..table.len()).map(|row| Sample {
+            id: table.text("id", row).unwrap_or_default().to_owned(),
+            class: table.text("class", row).map(str::to_owned),
+        });
+        let rows = rows.collect();
+        Self { synthetic, rows }
+    }
+
+    /// The rows of each monitored site, and then those of the unmonitored pages.
+    pub fn by_site(&self) -> (IndexMap<&str, Vec<usize>>, Vec<usize>) {
+        let (mut sites, mut unmonitored) = (IndexMap::<_, Vec<_>>::new(), Vec::new());
+        for (row, sample) in self.iter().enumerate() {
+            match &sample.class {
+                Some(site) => sites.entry(site.as_str()).or_default().push(row),
+                None => unmonitored.push(row),
+            }
+        }
+        (sites, unmonitored)
+    }
+
+    /// Fails unless `other` has these very samples. `edges` names the two for the message.
+    pub fn ensure_same(&self, other: &Self, edges: [&str; 2]) -> Result<()> {
+        let [ours, theirs] = edges;
+        let difference = match self.iter().zip(other.iter()).find(|(a, b)| a != b) {
+            _ if self.len() != other.len() => format!("{} against {}", self.len(), other.len()),
+            Some((a, b)) => format!("{} against {}", a.id, b.id),
+            None => return Ok(()),
+        };
+        bail!("`{ours}` and `{theirs}` hold different samples: {difference}")
+    }
+}
+
+impl Deref for Samples {
+    type Target = [Sample];
+
+    fn deref(&self) -> &[Sample] {
+        &self.rows
+    }
+}
+
+/// The header of a table that has nothing else to say of itself.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct Header {
+    pub synthetic: bool,
+}

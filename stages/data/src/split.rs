@@ -1,0 +1,106 @@
+//! Which samples a model learns from, and which it is tested on.
+
+use std::path::Path;
+
+use anyhow::Result;
+use arrow_array::types::UInt32Type;
+use indexmap::IndexSet;
+use pipe_engine::{Artifact, Job};
+
+use crate::samples::Header;
+use crate::table::{self, Column, Row, Table};
+use crate::{Class, Sample, Samples};
+
+const SAMPLES: &str = "samples.arrow";
+const PROBLEMS: &str = "problems.arrow";
+
+/// One model's worth of rows, such as a fold. No row is in two of the lists.
+#[derive(Debug, Default, PartialEq)]
+pub struct Problem {
+    /// The rows to learn from, shuffled.
+    pub train: Vec<u32>,
+    /// The rows by which to judge training as it goes.
+    pub validation: Vec<u32>,
+    /// The rows that results are measured on.
+    pub test: Vec<u32>,
+}
+
+/// One or more independent problems over the same samples.
+#[derive(Debug)]
+pub struct Split {
+    /// All the samples that were split, whether or not a problem uses them.
+    pub samples: Samples,
+    /// A learner fits one model for each.
+    pub problems: Vec<Problem>,
+}
+
+impl Artifact for Split {
+    const NAME: &str = "split";
+
+    fn open(folder: &Path) -> Result<Self> {
+        let (samples, Header { synthetic }) = Table::open(&folder.join(SAMPLES))?;
+        let (problems, Header { .. }) = Table::open(&folder.join(PROBLEMS))?;
+        let rows = |column, problem| problems.slice::<UInt32Type>(column, problem).to_vec();
+        let problem = |problem| Problem {
+            train: rows("train", problem),
+            validation: rows("validation", problem),
+            test: rows("test", problem),
+        };
+        Ok(Self {
+            samples: Samples::read(&samples, synthetic),
+            problems: (0..problems.len()).map(problem).collect(),
+        })
+    }
+}
+
+impl Split {
+    /// Writes the job's output.
+    pub fn write(&self, job: &Job) -> Result<()> {
+        let synthetic = self.samples.synthetic;
+        let header = Header { synthetic };
+        table::write(
+            &job.out().join(SAMPLES),
+            &header,
+            self.samples.iter().map(Ok),
+        )?;
+        table::write(
+            &job.out().join(PROBLEMS),
+            &header,
+            self.problems.iter().map(Ok),
+        )
+    }
+
+    /// The classes of the rows in use: sites in the samples' order, and the unmonitored last.
+    pub fn classes(&self) -> IndexSet<Class> {
+        let mut used = vec![false; self.samples.len()];
+        for Problem {
+            train,
+            validation,
+            test,
+        } in &self.problems
+        {
+            let rows = train.iter().chain(validation).chain(test);
+            rows.for_each(|&row| used[row as usize] = true);
+        }
+        let samples = self.samples.iter().zip(used).filter(|(_, used)| *used);
+        let mut classes: IndexSet<_> = samples.map(|(sample, _)| sample.class.clone()).collect();
+        classes.sort_by_key(Option::is_none);
+        classes
+    }
+}
+
+impl Row for &Sample {
+    fn columns(rows: &[Self]) -> Vec<Column> {
+        Sample::columns(rows.iter().copied())
+    }
+}
+
+impl Row for &Problem {
+    fn columns(rows: &[Self]) -> Vec<Column> {
+        vec![
+            table::slices::<UInt32Type>("train", rows.iter().map(|p| &p.train[..])),
+            table::slices::<UInt32Type>("validation", rows.iter().map(|p| &p.validation[..])),
+            table::slices::<UInt32Type>("test", rows.iter().map(|p| &p.test[..])),
+        ]
+    }
+}

@@ -1,0 +1,195 @@
+//! Arrow IPC files: written batch by batch, and read through a memory map.
+
+use std::collections::HashMap;
+use std::io::BufWriter;
+use std::path::Path;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, ArrowPrimitiveType, ListArray, PrimitiveArray, RecordBatch};
+use arrow_buffer::{Buffer, OffsetBuffer};
+use arrow_ipc::reader::{FileDecoder, read_footer_length};
+use arrow_ipc::writer::FileWriter;
+use arrow_schema::Field;
+use fs_err::File;
+use pipe_engine::Job;
+use rayon::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{from_versioned_json, to_versioned_json};
+
+/// The schema's metadata entry that holds a table's header, as JSON.
+const HEADER: &str = "pipe";
+
+/// Fixed, so that the bytes do not depend on the threads. A batch of traces fits a core's cache.
+const BATCH_ROWS: usize = 64;
+
+/// A named column, and whether it may hold nulls.
+pub(crate) type Column = (&'static str, ArrayRef, bool);
+
+/// One row of some table.
+pub(crate) trait Row: Sized {
+    fn columns(rows: &[Self]) -> Vec<Column>;
+}
+
+/// Writes `rows` as they come.
+pub(crate) fn write<R: Row>(
+    path: &Path,
+    header: &impl Serialize,
+    mut rows: impl Iterator<Item = Result<R>>,
+) -> Result<()> {
+    let mut writer = create::<R>(path, header)?;
+    loop {
+        let rows: Vec<R> = rows.by_ref().take(BATCH_ROWS).collect::<Result<_>>()?;
+        if rows.is_empty() {
+            return Ok(writer.finish()?);
+        }
+        writer.write(&batch(&rows)?)?;
+    }
+}
+
+/// Writes `count` rows that are made in parallel. Fails with the first failed row's error.
+pub(crate) fn write_parallel<R: Row>(
+    path: &Path,
+    header: &impl Serialize,
+    job: &Job,
+    count: usize,
+    row: impl Fn(usize) -> Result<R> + Sync,
+) -> Result<()> {
+    let mut writer = create::<R>(path, header)?;
+    let mut flush = |batches: Vec<Result<RecordBatch>>| -> Result<()> {
+        batches
+            .into_iter()
+            .try_for_each(|batch| Ok(writer.write(&batch?)?))
+    };
+    let make = |&start: &usize| {
+        let rows = (start..count.min(start + BATCH_ROWS)).map(&row);
+        batch(&rows.collect::<Result<Vec<R>>>()?)
+    };
+    let starts: Vec<_> = (0..count).step_by(BATCH_ROWS).collect();
+    let mut made = Vec::new();
+    // One wave of batches is written while the next is made, which also bounds the memory.
+    for wave in starts.chunks(4 * rayon::current_num_threads()) {
+        job.progress(wave[0], count);
+        let (flushed, next) = rayon::join(|| flush(made), || wave.par_iter().map(make).collect());
+        flushed?;
+        made = next;
+    }
+    flush(made)?;
+    Ok(writer.finish()?)
+}
+
+fn create<R: Row>(path: &Path, header: &impl Serialize) -> Result<FileWriter<BufWriter<File>>> {
+    let metadata = HashMap::from([(HEADER.to_owned(), to_versioned_json(header)?)]);
+    let schema = (*batch::<R>(&[])?.schema()).clone().with_metadata(metadata);
+    Ok(FileWriter::try_new_buffered(File::create(path)?, &schema)?)
+}
+
+fn batch<R: Row>(rows: &[R]) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter_with_nullable(R::columns(rows))?)
+}
+
+/// A column of lists, whose items stand end to end in `items`.
+pub(crate) fn lists(
+    name: &'static str,
+    lengths: impl Iterator<Item = usize>,
+    items: ArrayRef,
+) -> Column {
+    let item = Arc::new(Field::new_list_field(items.data_type().clone(), false));
+    let lists = ListArray::new(item, OffsetBuffer::from_lengths(lengths), items, None);
+    (name, Arc::new(lists), false)
+}
+
+/// A column with one slice of numbers in each row.
+pub(crate) fn slices<'a, T: ArrowPrimitiveType>(
+    name: &'static str,
+    rows: impl Iterator<Item = &'a [T::Native]>,
+) -> Column {
+    let rows: Vec<_> = rows.collect();
+    let items = PrimitiveArray::<T>::new(rows.concat().into(), None);
+    lists(name, rows.iter().map(|row| row.len()), Arc::new(items))
+}
+
+/// An open file. Only the pages that are read are brought into memory.
+#[derive(Debug)]
+pub(crate) struct Table {
+    batches: Vec<RecordBatch>,
+    /// The first row of each batch, and then the number of rows.
+    starts: Vec<usize>,
+}
+
+impl Table {
+    /// Opens a file, and returns its header too.
+    pub fn open<H: DeserializeOwned>(path: &Path) -> Result<(Self, H)> {
+        Self::decode(&map(path)?).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn decode<H: DeserializeOwned>(file: &Buffer) -> Result<(Self, H)> {
+        let (body, trailer) = file.split_last_chunk().context("it is too short")?;
+        let footer = body.len().checked_sub(read_footer_length(*trailer)?);
+        let footer = arrow_ipc::root_as_footer(&body[footer.context("it is too short")?..]);
+        let footer = footer.ok().context("its footer is damaged")?;
+        let schema = footer.schema().context("it has no schema")?;
+        let schema = arrow_ipc::convert::try_fb_to_schema(schema)?;
+        let header = from_versioned_json(schema.metadata.get(HEADER).context("it has no header")?)?;
+        let decoder = FileDecoder::new(Arc::new(schema), footer.version());
+        let (mut batches, mut starts) = (Vec::new(), vec![0]);
+        for block in footer.recordBatches().iter().flatten() {
+            let length = block.bodyLength() as usize + block.metaDataLength() as usize;
+            let bytes = file.slice_with_length(block.offset() as usize, length);
+            if let Some(batch) = decoder.read_record_batch(block, &bytes)? {
+                starts.push(starts[batches.len()] + batch.num_rows());
+                batches.push(batch);
+            }
+        }
+        Ok((Self { batches, starts }, header))
+    }
+
+    pub fn len(&self) -> usize {
+        self.starts[self.batches.len()]
+    }
+
+    /// The part of `column` that holds `row`, and the row's place in that part.
+    pub fn locate(&self, column: &str, row: usize) -> (&ArrayRef, usize) {
+        let batch = self.starts.partition_point(|&start| start <= row) - 1;
+        (&self.batches[batch][column], row - self.starts[batch])
+    }
+
+    pub fn text(&self, column: &str, row: usize) -> Option<&str> {
+        let (array, row) = self.locate(column, row);
+        array
+            .is_valid(row)
+            .then(|| array.as_string::<i32>().value(row))
+    }
+
+    /// The items of all the lists in a part of `column`, and those of `row` among them.
+    pub fn list(&self, column: &str, row: usize) -> (&ArrayRef, std::ops::Range<usize>) {
+        let (array, row) = self.locate(column, row);
+        let lists = array.as_list::<i32>();
+        let offsets = lists.value_offsets();
+        (
+            lists.values(),
+            offsets[row] as usize..offsets[row + 1] as usize,
+        )
+    }
+
+    pub fn slice<T: ArrowPrimitiveType>(&self, column: &str, row: usize) -> &[T::Native] {
+        let (items, range) = self.list(column, row);
+        &items.as_primitive::<T>().values()[range]
+    }
+}
+
+#[expect(
+    unsafe_code,
+    reason = "neither mapping a file nor lending it to Arrow has a safe form"
+)]
+fn map(path: &Path) -> Result<Buffer> {
+    // SAFETY: the cache's files are read-only, and are replaced by rename but never rewritten.
+    let map = unsafe { memmap2::Mmap::map(File::open(path)?.file())? };
+    let start = NonNull::from(&map[..]).cast();
+    // SAFETY: the buffer owns the map, so these bytes live as long as it does.
+    Ok(unsafe { Buffer::from_custom_allocation(start, map.len(), Arc::new(map)) })
+}

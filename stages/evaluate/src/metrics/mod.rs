@@ -1,0 +1,5 @@
+//! What is measured. Rates keep their counts, and the problems of a split are pooled.
+
+pub mod closed_world;
+pub mod open_world;
+pub mod overhead;

@@ -1,0 +1,55 @@
+//! `net.df`.
+
+use anyhow::Result;
+use pipe_data::{Features, Predictions};
+use pipe_engine::{Input, Invalid, Job, Stage, Threads};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use crate::training::{Published, Training};
+
+/// Deep Fingerprinting (Sirinam et al., 2018): four blocks of convolutions and two dense layers.
+/// The paper trains with Adamax at 0.002 on batches of 128, for 30 epochs.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Df {
+    /// The sequence to read.
+    pub features: Input<Features>,
+    /// The channels of the first block. The later layers scale with it.
+    #[serde_inline_default(32)]
+    #[schemars(range(min = 1, max = 512))]
+    pub width: usize,
+    /// Whether the pools are padded. They are not in the copy behind the Var-CNN paper's figures.
+    #[serde_inline_default(true)]
+    pub pad_pools: bool,
+    /// The share of each block's output that training drops. Against WTF-PAD the paper uses 0.2,
+    /// and 40 epochs.
+    #[serde_inline_default(0.1)]
+    #[schemars(range(min = 0, max = 0.99))]
+    pub block_dropout: f64,
+    /// How it is trained.
+    #[serde(flatten)]
+    pub training: Training,
+}
+
+impl Stage for Df {
+    const KIND: &str = "net.df";
+    type Output = Predictions;
+
+    fn settle(&mut self) -> Result<(), Invalid> {
+        self.training.settle(Published {
+            epochs: 30,
+            batch_size: 128,
+            learning_rate: 0.002,
+        })
+    }
+
+    fn threads(&self) -> Threads {
+        self.training.threads()
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        crate::run_in_worker(self, job)
+    }
+}

@@ -1,0 +1,18 @@
+//! The `report` stage, which makes tables of metrics, and the files that a run publishes.
+
+mod headline;
+mod publish;
+mod stage;
+
+use pipe_engine::{Kind, Stage};
+
+pub use headline::{Column, Row, Table};
+pub use publish::{Destination, Publication};
+
+/// The kind of the stages that a run obtains by default.
+pub const KIND: &str = stage::Report::KIND;
+
+/// The stages of this crate.
+pub fn kinds() -> Vec<Kind> {
+    vec![Kind::of::<stage::Report>()]
+}

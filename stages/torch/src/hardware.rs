@@ -1,0 +1,72 @@
+//! The device and the arithmetic that a training gets.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use pipe_engine::Job;
+use pipe_neural::{Device, Precision, Training};
+use tch::{Cuda, Kind};
+
+use crate::shim;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Hardware {
+    pub device: tch::Device,
+    /// The type of activations, and of the weights that multiply them.
+    pub kind: Kind,
+}
+
+impl Hardware {
+    /// Chooses, sets LibTorch up for the choice, and notes it in the node's statistics.
+    pub fn claim(training: &Training, job: &Job) -> Result<Self> {
+        shim::keep_freed_memory();
+        tch::set_num_threads(training.cores() as i32);
+        let on_gpu = match training.device {
+            Device::Auto => offers_gpu(),
+            chosen => chosen == Device::Cuda,
+        };
+        let (device, has_bfloat16) = if on_gpu {
+            // Falling back to the CPU would turn minutes into days.
+            let gpu = prepare_gpu().context("cannot use the GPU (`device = \"cpu\"` does without)");
+            (tch::Device::Cuda(0), gpu?)
+        } else {
+            (tch::Device::Cpu, cpu_has_bfloat16())
+        };
+        ensure!(
+            has_bfloat16 || training.precision != Precision::Bfloat16,
+            "this hardware has no bfloat16, and emulating it is over 100 times slower"
+        );
+        let (kind, precision) = match has_bfloat16 && training.precision != Precision::Float32 {
+            true => (Kind::BFloat16, "bfloat16"),
+            false => (Kind::Float, "float32"),
+        };
+        job.stat("device", if on_gpu { "cuda" } else { "cpu" });
+        job.stat("precision", precision);
+        job.stat("threads", training.cores());
+        Ok(Self { device, kind })
+    }
+}
+
+/// Whether there is an NVIDIA driver, whose GPUs the user has not hidden on purpose.
+fn offers_gpu() -> bool {
+    let hidden = std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|v| v.is_empty() || v == "-1");
+    let driver = ["/dev/nvidiactl", "/proc/driver/nvidia/version"].map(Path::new);
+    !hidden && (driver.iter().any(|path| path.exists()) || Cuda::is_available())
+}
+
+fn prepare_gpu() -> Result<bool> {
+    shim::load_cuda()?;
+    ensure!(
+        Cuda::is_available(),
+        "LibTorch finds no CUDA device, or no driver new enough"
+    );
+    shim::prepare_gpu()
+}
+
+/// LibTorch's own test also passes on CPUs that only emulate it.
+fn cpu_has_bfloat16() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512bf16");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}

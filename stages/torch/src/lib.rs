@@ -1,0 +1,29 @@
+//! Networks and their training loop. This is the only crate that uses tch.
+
+mod hardware;
+mod inputs;
+mod layers;
+mod networks;
+#[cfg(test)]
+mod oracle;
+mod parameters;
+mod shim;
+mod train;
+
+use std::process::ExitCode;
+
+use anyhow::bail;
+use pipe_engine::{Stage, worker};
+use pipe_neural::{Df, VarCnn};
+use serde_json::from_value;
+
+/// The `main` of the worker, whose sources have the digest `code`.
+pub fn serve(code: &str) -> ExitCode {
+    // A LibTorch without CUDA is a fault only once a training asks for the GPU.
+    shim::load_cuda().ok();
+    worker::serve(code, |kind, params, job| match kind {
+        VarCnn::KIND => train::run::<VarCnn>(&from_value(params)?, job),
+        Df::KIND => train::run::<Df>(&from_value(params)?, job),
+        _ => bail!("this worker does not know {kind}"),
+    })
+}

@@ -1,0 +1,35 @@
+//! Each network, written once over the shared layers.
+
+pub mod df;
+pub mod var_cnn;
+
+use anyhow::Result;
+use pipe_engine::Stage;
+use pipe_neural::Training;
+use tch::Tensor;
+
+use crate::inputs::Edge;
+use crate::layers::Pass;
+use crate::parameters::Layout;
+use crate::train::Recipe;
+
+pub trait Network {
+    /// The logits for a batch, given one `[batch, width]` tensor for each edge.
+    fn forward(&self, pass: &Pass, inputs: &[Tensor]) -> Tensor;
+}
+
+/// What the training loop needs to know of a `net.*` stage.
+pub trait Trainable: Stage {
+    type Network: Network;
+
+    fn training(&self) -> &Training;
+
+    /// How the paper trains it.
+    fn recipe(&self) -> Recipe;
+
+    /// The features that it reads.
+    fn edges(&self) -> Vec<Edge<'_>>;
+
+    /// The network for edges of these widths.
+    fn build(&self, layout: &mut Layout, widths: &[i64], classes: i64) -> Result<Self::Network>;
+}

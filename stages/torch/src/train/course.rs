@@ -1,0 +1,213 @@
+//! The course of a training: its batches, its learning rate, and when it ends.
+
+use std::f64::consts::PI;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use pipe_data::Problem;
+use pipe_neural::{Schedule, Training};
+
+use super::Rule;
+
+/// How a paper trains its network.
+#[derive(Clone, Copy)]
+pub struct Recipe {
+    pub rule: Rule,
+    /// Var-CNN's, after which the rate falls. It stops after twice as many epochs.
+    pub patience: Option<usize>,
+    /// Whether each epoch has the rows in a new order.
+    pub reshuffle: bool,
+}
+
+pub struct Course {
+    pub epochs: usize,
+    /// The positions in an epoch's order that make each batch.
+    pub batches: Vec<Range<usize>>,
+    pub reshuffle: bool,
+    pub label_smoothing: f64,
+    /// The weight of each batch in batch norm's running statistics.
+    pub momentum: f64,
+    rate: f64,
+    pace: Pace,
+}
+
+enum Pace {
+    Constant,
+    Plateau(Plateau),
+    OneCycle,
+}
+
+/// What an epoch's validation accuracy means for the training.
+#[derive(Debug, PartialEq)]
+pub struct Verdict {
+    /// Whether these are now the weights to test.
+    pub keep: bool,
+    pub stop: bool,
+}
+
+impl Course {
+    pub fn new(training: &Training, recipe: Recipe, problem: &Problem) -> Result<Self> {
+        let settled = training
+            .epochs
+            .zip(training.batch_size)
+            .zip(training.learning_rate);
+        let ((epochs, batch_size), rate) = settled.context("the parameters are not settled")?;
+        let rows = problem.train.len();
+        ensure!(rows > 1, "batch norm needs at least 2 training rows");
+        let one_cycle = training.schedule == Schedule::OneCycle;
+        let pace = match recipe.patience {
+            _ if one_cycle => Pace::OneCycle,
+            Some(patience) => Pace::Plateau(Plateau::new(patience)),
+            None => Pace::Constant,
+        };
+        ensure!(
+            !matches!(pace, Pace::Plateau(_)) || !problem.validation.is_empty(),
+            "the paper's schedule needs validation rows, and the split has none"
+        );
+        Ok(Self {
+            epochs,
+            batches: batches(rows, batch_size, !one_cycle),
+            reshuffle: one_cycle || recipe.reshuffle,
+            label_smoothing: if one_cycle { 0.1 } else { 0.0 },
+            // The short schedule has too few steps for Keras's long memory.
+            momentum: if one_cycle { 0.1 } else { 0.01 },
+            rate,
+            pace,
+        })
+    }
+
+    /// The learning rate and the first moment's decay at a step, from 0.
+    pub fn at(&self, step: usize) -> (f64, f64) {
+        match self.pace {
+            Pace::OneCycle => one_cycle(self.rate, step, self.epochs * self.batches.len()),
+            Pace::Constant | Pace::Plateau(_) => (self.rate, 0.9),
+        }
+    }
+
+    pub fn judge(&mut self, accuracy: Option<f64>) -> Verdict {
+        match (&mut self.pace, accuracy) {
+            (Pace::Plateau(plateau), Some(accuracy)) => plateau.judge(accuracy, &mut self.rate),
+            _ => Verdict {
+                keep: true,
+                stop: false,
+            },
+        }
+    }
+}
+
+fn batches(rows: usize, size: usize, use_remainder: bool) -> Vec<Range<usize>> {
+    let mut ends: Vec<_> = (1..=rows / size).map(|batch| batch * size).collect();
+    if use_remainder || ends.is_empty() {
+        // One row has no variance, so it joins the batch before it.
+        ends.retain(|&end| end + 1 < rows);
+        ends.push(rows);
+    }
+    let starts = [0].into_iter().chain(ends.clone());
+    starts.zip(ends).map(|(start, end)| start..end).collect()
+}
+
+/// PyTorch's `OneCycleLR` with `pct_start = 0.2`: cosines from a 25th of the peak up, and down to
+/// a 250,000th, while the decay moves the other way.
+fn one_cycle(peak: f64, step: usize, steps: usize) -> (f64, f64) {
+    let (step, turn, last) = (step as f64, 0.2 * steps as f64 - 1.0, steps as f64 - 1.0);
+    let (distance, low) = match step < turn {
+        true => (1.0 - step / turn, peak / 25.0),
+        false => ((step - turn) / (last - turn), peak / 25e4),
+    };
+    let height = (1.0 + (PI * distance).cos()) / 2.0;
+    (low + (peak - low) * height, 0.95 - 0.1 * height)
+}
+
+/// Keras 2.0.8's callbacks. They test their counters before raising them, so each waits one epoch
+/// more than its patience.
+struct Plateau {
+    patience: usize,
+    /// The best accuracy and the epochs since, for the learning rate and for stopping.
+    rate: (f64, usize),
+    stop: (f64, usize),
+}
+
+impl Plateau {
+    fn new(patience: usize) -> Self {
+        let start = (f64::NEG_INFINITY, 0);
+        Self {
+            patience,
+            rate: start,
+            stop: start,
+        }
+    }
+
+    fn judge(&mut self, accuracy: f64, rate: &mut f64) -> Verdict {
+        if accuracy > self.rate.0 + 1e-4 {
+            self.rate = (accuracy, 0);
+        } else if self.rate.1 >= self.patience {
+            *rate = rate.min((*rate * 0.1f64.sqrt()).max(1e-5));
+            self.rate.1 = 1;
+        } else {
+            self.rate.1 += 1;
+        }
+        let keep = accuracy > self.stop.0;
+        self.stop = if keep {
+            (accuracy, 0)
+        } else {
+            (self.stop.0, self.stop.1 + 1)
+        };
+        Verdict {
+            keep,
+            stop: self.stop.1 > 2 * self.patience,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_falls_on_the_sixth_flat_epoch_and_training_stops_on_the_eleventh() {
+        let (mut plateau, mut rate) = (Plateau::new(5), 1e-3);
+        assert_eq!(
+            plateau.judge(0.5, &mut rate),
+            Verdict {
+                keep: true,
+                stop: false
+            }
+        );
+        for epoch in 1..=11 {
+            let before = rate;
+            assert_eq!(
+                plateau.judge(0.5, &mut rate),
+                Verdict {
+                    keep: false,
+                    stop: epoch == 11
+                }
+            );
+            assert_eq!(rate < before, epoch == 6 || epoch == 11, "epoch {epoch}");
+        }
+        assert!((rate - 1e-4).abs() < 1e-12);
+    }
+
+    #[test]
+    fn no_batch_has_a_single_row() {
+        assert_eq!(batches(12, 5, true), [0..5, 5..10, 10..12]);
+        assert_eq!(batches(11, 5, true), [0..5, 5..11]);
+        assert_eq!(batches(10, 5, true), [0..5, 5..10]);
+        assert_eq!(batches(12, 5, false), [0..5, 5..10]);
+        assert_eq!(batches(3, 5, false), vec![0..3; 1]);
+    }
+
+    /// From `OneCycleLR(optimiser, 3e-3, 50, pct_start=0.2)` in PyTorch 2.11.
+    #[test]
+    fn one_cycle_is_pytorchs() {
+        for (step, rate, decay) in [
+            (0, 0.00012, 0.95),
+            (4, 0.001309947, 0.9086824),
+            (9, 0.003, 0.85),
+            (25, 0.00196353, 0.8845492),
+            (49, 1.2e-08, 0.95),
+        ] {
+            let (our_rate, our_decay) = one_cycle(3e-3, step, 50);
+            assert!((our_rate / rate - 1.0).abs() < 1e-6 && (our_decay - decay).abs() < 1e-6);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The loop over epochs.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use pipe_data::{Problem, Rng};
+use pipe_engine::Job;
+use rand::RngExt;
+use rand::seq::SliceRandom;
+use serde::Serialize;
+use tch::Tensor;
+
+use super::course::Course;
+use super::step::Stepper;
+use super::{Model, Network, Rule, on_device};
+use crate::parameters::Weights;
+
+/// One line of a training curve.
+#[derive(Serialize)]
+pub struct Epoch {
+    learning_rate: f64,
+    loss: f64,
+    validation_accuracy: Option<f64>,
+    /// Of its training steps. Timings differ from run to run, so they stay out of the output.
+    #[serde(skip)]
+    pub traces_per_second: f64,
+}
+
+pub struct Fitted {
+    pub weights: Weights,
+    pub history: Vec<Epoch>,
+}
+
+/// `rng` gives the generator for a purpose. `progress` is told the fraction that is done.
+pub fn fit<N: Network>(
+    model: &Model<N>,
+    problem: &Problem,
+    (rule, mut course): (Rule, Course),
+    rng: impl Fn(&str) -> Rng,
+    (job, progress): (&Job, impl Fn(f64)),
+) -> Result<Fitted> {
+    let device = model.hardware.device;
+    let start = model.layout.draw(&mut rng("weights"), device);
+    let mut stepper = Stepper::new(model, start, rule, &course);
+    let mut fitted = Fitted {
+        weights: stepper.weights(),
+        history: Vec::new(),
+    };
+    let (epochs, per_epoch) = (course.epochs, course.batches.len());
+    let traces = course.batches[per_epoch - 1].end as f64;
+    let validation =
+        (!problem.validation.is_empty()).then(|| on_device(&problem.validation, device));
+
+    for epoch in 1..=epochs {
+        let started = Instant::now();
+        let mut rng = rng(&format!("epoch {epoch}"));
+        tch::manual_seed(rng.random_range(0..i64::MAX));
+        let mut order = problem.train.clone();
+        if course.reshuffle {
+            order.shuffle(&mut rng);
+        }
+        // The whole epoch goes to the device at once, so that no step waits for the host.
+        let order = on_device(&order, device);
+        let steps = (epoch - 1) * per_epoch..epoch * per_epoch;
+        let learning_rate = course.at(steps.start).0;
+        let coefficients = steps.clone().flat_map(|step| {
+            let (rate, decay) = course.at(step);
+            rule.coefficients(step + 1, rate, decay)
+        });
+        let coefficients = Tensor::from_slice(&Vec::from_iter(coefficients))
+            .to(device)
+            .split(2, 0);
+        for ((step, batch), coefficients) in steps.zip(&course.batches).zip(&coefficients) {
+            progress(step as f64 / (epochs * per_epoch) as f64);
+            stepper.step(
+                &order.narrow(0, batch.start as i64, batch.len() as i64),
+                coefficients,
+            )?;
+        }
+        let loss = stepper.take_loss() / traces;
+        let traces_per_second = traces / started.elapsed().as_secs_f64();
+        ensure!(
+            loss.is_finite(),
+            "training diverged in epoch {epoch}; lower `learning_rate`"
+        );
+
+        let weights = stepper.weights();
+        let validation_accuracy = validation
+            .as_ref()
+            .map(|rows| model.accuracy(&weights, rows));
+        let validated = validation_accuracy.map(|a| format!(", validation accuracy {a:.3}"));
+        let validated = validated.unwrap_or_default();
+        job.milestone(format!("epoch {epoch}/{epochs}, loss {loss:.3}{validated}"));
+        fitted.history.push(Epoch {
+            learning_rate,
+            loss,
+            validation_accuracy,
+            traces_per_second,
+        });
+        let verdict = course.judge(validation_accuracy);
+        if verdict.keep {
+            fitted.weights = weights;
+        }
+        if verdict.stop {
+            break;
+        }
+    }
+    Ok(fitted)
+}

@@ -1,0 +1,91 @@
+//! Adam and Adamax as Keras has them, over one flat buffer.
+
+use tch::{Kind, Tensor};
+
+const SECOND_DECAY: f64 = 0.999;
+const EPSILON: f64 = 1e-8;
+
+#[derive(Clone, Copy)]
+pub enum Rule {
+    Adam,
+    Adamax,
+}
+
+impl Rule {
+    /// What [`Optimiser::update`] needs for step `step`, from 1, at this rate and first decay.
+    pub fn coefficients(self, step: usize, rate: f64, decay: f64) -> [f32; 2] {
+        let unbias = |decay: f64| 1.0 - decay.powf(step as f64);
+        let second = match self {
+            Self::Adam => unbias(SECOND_DECAY).sqrt(),
+            Self::Adamax => 1.0,
+        };
+        [-rate * second / unbias(decay), 1.0 - decay].map(|value| value as f32)
+    }
+}
+
+pub struct Optimiser {
+    rule: Rule,
+    parameters: Tensor,
+    first: Tensor,
+    second: Tensor,
+}
+
+impl Optimiser {
+    /// Will update `parameters` in place.
+    pub fn new(rule: Rule, parameters: Tensor) -> Self {
+        let zeros = || Tensor::zeros(parameters.size(), (Kind::Float, parameters.device()));
+        Self {
+            rule,
+            first: zeros(),
+            second: zeros(),
+            parameters,
+        }
+    }
+
+    /// The coefficients are a tensor, so that a recorded step sees their current values. The
+    /// gradient's memory serves as scratch space.
+    pub fn update(&mut self, mut gradient: Tensor, coefficients: &Tensor) {
+        let _ = self.first.lerp_tensor_(&gradient, &coefficients.get(1));
+        let mut size = match self.rule {
+            Rule::Adam => self
+                .second
+                .lerp_(&gradient.square_(), 1.0 - SECOND_DECAY)
+                .sqrt_out(&gradient),
+            Rule::Adamax => {
+                self.second *= SECOND_DECAY;
+                gradient.copy_(
+                    &self
+                        .second
+                        .clamp_min_tensor_(&gradient.shallow_clone().abs_()),
+                );
+                gradient
+            }
+        };
+        size += EPSILON;
+        let direction = self.first.div_out(&size, &size);
+        let _ = self.parameters.addcmul_(&direction, &coefficients.get(0));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_two_steps(rule: Rule) -> f64 {
+        let weight = Tensor::from_slice(&[1.0f32]);
+        let mut optimiser = Optimiser::new(rule, weight.shallow_clone());
+        for (step, gradient) in [(1, 2.0f32), (2, -1.0)] {
+            let coefficients = Tensor::from_slice(&rule.coefficients(step, 0.1, 0.9));
+            optimiser.update(Tensor::from_slice(&[gradient]), &coefficients);
+        }
+        weight.double_value(&[0])
+    }
+
+    /// The first step moves by the rate. After the second m = 0.08, v = 0.004996 and u = 1.998.
+    #[test]
+    fn steps_follow_the_formulas() {
+        let adam = 0.9 - 0.1 * 0.001999f64.sqrt() / 0.19 * 0.08 / 0.004996f64.sqrt();
+        assert!((after_two_steps(Rule::Adam) - adam).abs() < 1e-6);
+        assert!((after_two_steps(Rule::Adamax) - (0.9 - 0.1 / 0.19 * 0.08 / 1.998)).abs() < 1e-6);
+    }
+}

@@ -1,0 +1,133 @@
+//! One step of training. On a GPU it is recorded once and replayed, since launching its hundreds of
+//! small kernels one by one takes longer than running them.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use tch::{Kind, Reduction, Tensor};
+
+use super::course::Course;
+use super::optimiser::{Optimiser, Rule};
+use super::{Model, Network};
+use crate::layers::{Mode, Pass};
+use crate::parameters::{Group, Weights};
+use crate::shim::Graph;
+
+/// Steps to run before recording one, so that the libraries have made their plans and workspaces.
+const WARM_UP: usize = 2;
+
+/// All that a step reads and writes. Each tensor stays at its address, as a recording needs.
+struct State<'a, N> {
+    model: &'a Model<'a, N>,
+    weights: Weights,
+    optimiser: Optimiser,
+    coefficients: Tensor,
+    loss_sum: Tensor,
+    momentum: f64,
+    label_smoothing: f64,
+}
+
+/// The steps of one batch size.
+struct Recording {
+    rows: Tensor,
+    uses: usize,
+    graph: Option<Graph>,
+}
+
+pub struct Stepper<'a, N> {
+    recordings: HashMap<i64, Recording>,
+    state: State<'a, N>,
+    steps: usize,
+}
+
+impl<'a, N: Network> Stepper<'a, N> {
+    pub fn new(model: &'a Model<N>, weights: Weights, rule: Rule, course: &Course) -> Self {
+        let trained = weights
+            .parameters
+            .narrow(0, 0, model.layout.len(..Group::Inert));
+        let zeros = |length| Tensor::zeros([length], (Kind::Float, model.hardware.device));
+        let state = State {
+            model,
+            weights,
+            optimiser: Optimiser::new(rule, trained),
+            coefficients: zeros(2),
+            loss_sum: zeros(1),
+            momentum: course.momentum,
+            label_smoothing: course.label_smoothing,
+        };
+        Self {
+            recordings: HashMap::new(),
+            state,
+            steps: 0,
+        }
+    }
+
+    /// Learns from `rows`. On a GPU this returns at once.
+    pub fn step(&mut self, rows: &Tensor, coefficients: &Tensor) -> Result<()> {
+        self.steps += 1;
+        let state = &mut self.state;
+        let recording = self
+            .recordings
+            .entry(rows.size()[0])
+            .or_insert_with(|| Recording {
+                rows: rows.zeros_like(),
+                uses: 0,
+                graph: None,
+            });
+        recording.rows.copy_(rows);
+        state.coefficients.copy_(coefficients);
+        if recording.uses == WARM_UP && rows.device().is_cuda() {
+            recording.graph = Graph::record(|| state.step(&recording.rows))?;
+        }
+        recording.uses += 1;
+        match &recording.graph {
+            Some(graph) => graph.replay()?,
+            None => state.step(&recording.rows),
+        }
+        Ok(())
+    }
+
+    /// The loss summed over the rows since the last call. This waits for the device.
+    pub fn take_loss(&mut self) -> f64 {
+        let sum = self.state.loss_sum.double_value(&[0]);
+        let _ = self.state.loss_sum.zero_();
+        sum
+    }
+
+    /// A copy of the weights to test with. The running statistics are corrected for their start at
+    /// zero, or for hundreds of steps they would describe no data at all.
+    pub fn weights(&self) -> Weights {
+        let State {
+            weights, momentum, ..
+        } = &self.state;
+        Weights {
+            parameters: weights.parameters.copy(),
+            statistics: &weights.statistics / (1.0 - (1.0 - momentum).powf(self.steps as f64)),
+        }
+    }
+}
+
+impl<N: Network> State<'_, N> {
+    fn step(&mut self, rows: &Tensor) {
+        let Self {
+            model, momentum, ..
+        } = *self;
+        let mode = Mode::Train {
+            momentum,
+            dropout: true,
+        };
+        let pass = Pass::new(&model.layout, &self.weights, model.hardware.kind, mode);
+        let labels = model.labels.index_select(0, rows);
+        let logits = model.logits(&pass, rows);
+        let loss = logits.cross_entropy_loss::<Tensor>(
+            &labels,
+            None,
+            Reduction::Mean,
+            -100,
+            self.label_smoothing,
+        );
+        self.optimiser
+            .update(pass.gradient(&loss), &self.coefficients);
+        self.loss_sum += loss.detach() * rows.size()[0];
+    }
+}

@@ -1,0 +1,143 @@
+"""The networks in plain PyTorch, layer by layer as their papers' code has them.
+
+    oracle.py KIND PARAMS_JSON LENGTH CLASSES FILE
+
+writes random weights, a ragged batch, and the outputs and gradients that they give.
+It computes in 64 bits, so that any error in a comparison is the other side's.
+"""
+
+import json
+import math
+import sys
+
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torch.nn import functional
+
+
+def same(x, reach, stride, value=0.0):
+    """Keras's `same` padding."""
+    length = x.shape[-1]
+    total = max((math.ceil(length / stride) - 1) * stride + reach - length, 0)
+    return functional.pad(x, (total // 2, total - total // 2), value=value)
+
+
+class Conv(nn.Conv1d):
+    def __init__(self, *args, pad, eps, **options):
+        super().__init__(*args, **options)
+        self.pad, self.norm = pad, nn.BatchNorm1d(self.out_channels, eps)
+
+    def forward(self, x):
+        reach = self.dilation[0] * (self.kernel_size[0] - 1)
+        if self.pad == "same":
+            x = same(x, reach + 1, self.stride[0])
+        elif self.pad == "causal":
+            x = functional.pad(x, (reach, 0))
+        return self.norm(super().forward(x))
+
+
+class Dense(nn.Linear):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.norm = nn.BatchNorm1d(outputs, 1e-3)
+
+    def forward(self, x):
+        return self.norm(super().forward(x)).relu()
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs, outputs, stride, dilations, project):
+        super().__init__()
+        style = {"pad": "causal", "eps": 1e-5, "bias": False}
+        self.first = Conv(inputs, outputs, 3, stride, dilation=dilations[0], **style)
+        self.second = Conv(outputs, outputs, 3, dilation=dilations[1], **style)
+        self.projection = Conv(inputs, outputs, 1, stride, **style) if project else nn.Identity()
+
+    def forward(self, x):
+        return (self.second(self.first(x).relu()) + self.projection(x)).relu()
+
+
+class Trunk(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.stem = Conv(1, width, 7, 2, 3, pad=None, eps=1e-5, bias=False)
+        self.blocks = nn.Sequential()
+        for stage in range(4):
+            outputs, stride = width * 2**stage, 2 if stage else 1
+            self.blocks.append(Residual(outputs // stride, outputs, stride, (1, 2), True))
+            self.blocks.append(Residual(outputs, outputs, 1, (4, 8), False))
+
+    def forward(self, x):
+        x = self.stem(x[:, None]).relu()
+        return self.blocks(functional.max_pool1d(same(x, 3, 2, -math.inf), 3, 2)).mean(2)
+
+
+class VarCnn(nn.Module):
+    def __init__(self, classes, width, metadata=None):
+        super().__init__()
+        self.trunk = Trunk(width)
+        if metadata is not None:
+            self.metadata = Dense(7, 32)
+            self.hidden = Dense(8 * width + 32, 16 * width)
+        self.logits = nn.LazyLinear(classes)
+
+    def forward(self, x, metadata=None):
+        x = self.trunk(x)
+        if metadata is not None:
+            x = self.hidden(torch.cat([x, self.metadata(metadata)], 1))
+        return self.logits(x)
+
+
+class Df(nn.Module):
+    def __init__(self, classes, length, width, pad_pools):
+        super().__init__()
+        self.pad_pools, self.blocks, inputs = pad_pools, nn.ModuleList(), 1
+        for outputs in (width, 2 * width, 4 * width, 8 * width):
+            first = Conv(inputs, outputs, 8, pad="same", eps=1e-3)
+            second = Conv(outputs, outputs, 8, pad="same", eps=1e-3)
+            self.blocks.append(nn.ModuleDict({"first": first, "second": second}))
+            inputs = outputs
+        flat = self.convolve(torch.zeros(2, length)).shape[1]
+        self.dense = nn.Sequential(Dense(flat, 16 * width), Dense(16 * width, 16 * width))
+        self.logits = nn.Linear(16 * width, classes)
+
+    def convolve(self, x):
+        x = x[:, None]
+        for position, block in enumerate(self.blocks):
+            activate = functional.relu if position else functional.elu
+            x = activate(block["second"](activate(block["first"](x))))
+            x = functional.max_pool1d(same(x, 8, 4, -math.inf) if self.pad_pools else x, 8, 4)
+        return x.transpose(1, 2).flatten(1)
+
+    def forward(self, x):
+        return self.logits(self.dense(self.convolve(x)))
+
+
+def main():
+    kind, params, length, classes, path = sys.argv[1:]
+    params, length, classes = json.loads(params), int(length), int(classes)
+    torch.manual_seed(0)
+    lengths = torch.tensor([1, 40, length // 3, length // 2, length - 1, length])
+    inputs = [torch.randn(len(lengths), length) * (torch.arange(length) < lengths[:, None])]
+    if "metadata" in params:
+        inputs.append(torch.randn(len(lengths), 7))
+    labels = torch.arange(len(lengths)) % classes
+    model = VarCnn(classes, **params) if kind == "net.var-cnn" else Df(classes, length, **params)
+    model(*inputs)
+    weights = {k: v for k, v in model.state_dict().items() if v.is_floating_point()}
+    for name, weight in weights.items():
+        if ".norm." in name:
+            weight.uniform_(*((0.5, 1.5) if name.endswith(("weight", "var")) else (-0.3, 0.3)))
+
+    tensors = {f"weight/{name}": weight.clone() for name, weight in weights.items()}
+    tensors |= {f"input/{position}": x for position, x in enumerate(inputs)}
+    model, inputs = model.double(), [x.double() for x in inputs]
+    tensors |= {"labels": labels, "test": model.eval()(*inputs), "train": model.train()(*inputs)}
+    functional.cross_entropy(tensors["train"], labels).backward()
+    tensors |= {f"gradient/{name}": weight.grad for name, weight in model.named_parameters()}
+    save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, path)
+
+
+if __name__ == "__main__":
+    main()

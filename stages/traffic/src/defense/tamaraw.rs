@@ -1,0 +1,252 @@
+//! `defense.tamaraw`.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use pipe_data::{Cell, Direction, Random, Rng, Traces};
+use pipe_engine::{Input, Job, Stage};
+use rand::RngExt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use super::{Both, emit, nanoseconds};
+
+/// Tamaraw (Cai et al., 2014) sends at a fixed rate in each direction, and pads each direction's
+/// count to a multiple. The defaults are those of Gong's simulator.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Tamaraw {
+    /// The traces to defend.
+    traces: Input<Traces>,
+    /// The time between the client's cells.
+    #[serde_inline_default(40.0)]
+    #[schemars(range(min = 0.001, max = 60_000))]
+    out_interval_ms: f64,
+    /// The time between the server's cells.
+    #[serde_inline_default(12.0)]
+    #[schemars(range(min = 0.001, max = 60_000))]
+    in_interval_ms: f64,
+    /// L: each direction ends on a multiple of this many cells.
+    #[serde_inline_default(50)]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pad_multiple: usize,
+    /// Which multiple a direction ends on.
+    #[serde_inline_default(Tail::Geometric)]
+    tail: Tail,
+    /// Which real cells a cell must wait for.
+    #[serde_inline_default(Strategy::Pessimistic)]
+    strategy: Strategy,
+    #[serde(flatten)]
+    random: Random,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Tail {
+    /// The g-th multiple above its count, with probability 2^-g.
+    Geometric,
+    /// The first multiple that is not below its count.
+    Multiple,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Strategy {
+    /// All earlier ones, since a response cannot come before its request.
+    Pessimistic,
+    /// Only those in its own direction.
+    Optimistic,
+}
+
+impl Stage for Tamaraw {
+    const KIND: &str = "defense.tamaraw";
+    type Output = Traces;
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let schedule = Schedule {
+            interval_ns: Both {
+                outgoing: nanoseconds(self.out_interval_ms),
+                incoming: nanoseconds(self.in_interval_ms),
+            },
+            multiple: self.pad_multiple,
+            tail: self.tail,
+            strategy: self.strategy,
+        };
+        self.traces.open()?.map(job, |sample, cells| {
+            schedule.defend(&cells, &mut self.random.rng::<Self>(&sample.id))
+        })
+    }
+}
+
+/// The reference draws no more multiples than this.
+const LONGEST_TAIL: u32 = 17;
+
+struct Schedule {
+    interval_ns: Both<i64>,
+    multiple: usize,
+    tail: Tail,
+    strategy: Strategy,
+}
+
+impl Schedule {
+    fn defend(&self, cells: &[Cell], rng: &mut Rng) -> Result<Vec<Cell>> {
+        let queue = |direction| match self.strategy {
+            Strategy::Pessimistic => Direction::Out,
+            Strategy::Optimistic => direction,
+        };
+        let mut unsent = Both::<VecDeque<&Cell>>::default();
+        for cell in &cells[1..] {
+            unsent[queue(cell.direction)].push_back(cell);
+        }
+        let mut defended = Vec::with_capacity(2 * cells.len());
+        defended.push(cells[0]);
+        let mut count = Both::from_fn(|direction| usize::from(direction == cells[0].direction));
+        let mut slot = self.interval_ns;
+
+        while !(unsent.outgoing.is_empty() && unsent.incoming.is_empty()) {
+            let direction = earlier(slot);
+            let time_ns = slot[direction];
+            let waiting = &mut unsent[queue(direction)];
+            let due = |next: &&Cell| next.direction == direction && next.time_ns <= time_ns;
+            let dummy =
+                !waiting.front().is_some_and(due) || waiting.pop_front().is_some_and(|c| c.dummy);
+            emit(
+                &mut defended,
+                Cell {
+                    time_ns,
+                    direction,
+                    dummy,
+                },
+            )?;
+            slot[direction] += self.interval_ns[direction];
+            count[direction] += 1;
+        }
+
+        let mut left = Both::from_fn(|side| self.padded(count[side], rng) - count[side]);
+        while left.outgoing + left.incoming > 0 {
+            let direction = earlier(Both::from_fn(
+                |d| if left[d] > 0 { slot[d] } else { i64::MAX },
+            ));
+            emit(&mut defended, Cell::dummy(slot[direction], direction))?;
+            slot[direction] += self.interval_ns[direction];
+            left[direction] -= 1;
+        }
+        Ok(defended)
+    }
+
+    /// The count that a direction ends on.
+    fn padded(&self, count: usize, rng: &mut Rng) -> usize {
+        match self.tail {
+            Tail::Multiple => count.next_multiple_of(self.multiple),
+            Tail::Geometric => {
+                let more = LONGEST_TAIL.min(1 + rng.random::<u32>().trailing_zeros());
+                (count / self.multiple + more as usize) * self.multiple
+            }
+        }
+    }
+}
+
+/// The direction whose slot comes first: incoming, on a tie.
+fn earlier(slot: Both<i64>) -> Direction {
+    if slot.outgoing < slot.incoming {
+        Direction::Out
+    } else {
+        Direction::In
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prop_assert, prop_assert_eq, proptest};
+
+    use super::*;
+    use crate::notation::{any_trace, read, rng, seeded, write};
+
+    fn defend(
+        cells: &[Cell],
+        multiple: usize,
+        tail: Tail,
+        strategy: Strategy,
+        seed: u64,
+    ) -> Vec<Cell> {
+        let interval_ns = Both {
+            outgoing: nanoseconds(40.0),
+            incoming: nanoseconds(12.0),
+        };
+        let schedule = Schedule {
+            interval_ns,
+            multiple,
+            tail,
+            strategy,
+        };
+        schedule.defend(cells, &mut rng(seed)).unwrap()
+    }
+
+    #[test]
+    fn slots_are_those_of_the_reference_simulator() {
+        let cells = read("0+ 10- 11- 50+ 51-");
+        let defended =
+            |multiple, strategy| write(&defend(&cells, multiple, Tail::Multiple, strategy, 0));
+        let slots = "0+ 12- 24- (36-) (40+) (48-) (60-) (72-) 80+ 84-";
+        assert_eq!(defended(1, Strategy::Pessimistic), slots);
+        assert_eq!(
+            defended(4, Strategy::Pessimistic),
+            format!("{slots} (96-) (120+)")
+        );
+        let slots = "0+ 12- 24- (36-) (40+) (48-) 60- (72-) 80+";
+        assert_eq!(defended(1, Strategy::Optimistic), slots);
+    }
+
+    #[test]
+    fn a_tie_goes_to_the_incoming_cell() {
+        let defended = defend(
+            &read("0+ 119+"),
+            1,
+            Tail::Multiple,
+            Strategy::Pessimistic,
+            0,
+        );
+        assert!(write(&defended).ends_with("(108-) (120-) 120+"));
+    }
+
+    #[test]
+    fn each_further_multiple_is_half_as_likely() {
+        let mut tails = [0; 18];
+        for seed in 0..4000 {
+            let defended = defend(
+                &read("0+"),
+                10,
+                Tail::Geometric,
+                Strategy::Pessimistic,
+                seed,
+            );
+            tails[defended
+                .iter()
+                .filter(|c| c.direction == Direction::In)
+                .count()
+                / 10] += 1;
+        }
+        for (count, expected) in tails.into_iter().zip([0i32, 2000, 1000, 500, 250]) {
+            assert!(expected.abs_diff(count) <= expected as u32 / 6, "{tails:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn real_cells_keep_their_order_and_are_never_early(cells in any_trace(), seed: u64) {
+            let defended = defend(&cells, 7, Tail::Geometric, Strategy::Pessimistic, seed);
+            let real: Vec<_> = defended.iter().filter(|cell| !cell.dummy).collect();
+            prop_assert_eq!(real.len(), cells.len());
+            for (sent, cell) in real.iter().zip(&cells) {
+                prop_assert!(sent.direction == cell.direction && sent.time_ns >= cell.time_ns);
+            }
+            prop_assert!(defended.is_sorted_by_key(|cell| cell.time_ns));
+            for side in [Direction::Out, Direction::In] {
+                prop_assert_eq!(defended.iter().filter(|c| c.direction == side).count() % 7, 0);
+            }
+        }
+    }
+}

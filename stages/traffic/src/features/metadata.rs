@@ -1,0 +1,69 @@
+//! `features.metadata`.
+
+use anyhow::Result;
+use pipe_data::{Cell, Direction, Features, Shape, Traces};
+use pipe_engine::{Input, Job, Stage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+const COLUMNS: [&str; 7] = [
+    "cells",
+    "incoming",
+    "outgoing",
+    "incoming_share",
+    "outgoing_share",
+    "seconds",
+    "seconds_per_cell",
+];
+
+/// Var-CNN's seven totals of a whole trace: its cells, each direction's count and share, its
+/// duration, and its time per cell. The model scales them.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Metadata {
+    /// The traces to describe.
+    traces: Input<Traces>,
+}
+
+impl Stage for Metadata {
+    const KIND: &str = "features.metadata";
+    type Output = Features;
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let columns = COLUMNS.map(String::from).into();
+        super::extract(&self.traces, job, Shape::Columns { columns }, metadata)
+    }
+}
+
+fn metadata(cells: &[Cell]) -> Vec<f32> {
+    let all = cells.len() as f64;
+    let incoming = cells
+        .iter()
+        .filter(|c| c.direction == Direction::In)
+        .count() as f64;
+    let outgoing = all - incoming;
+    let seconds = cells.last().map_or(0.0, Cell::seconds);
+    let values = [
+        all,
+        incoming,
+        outgoing,
+        incoming / all,
+        outgoing / all,
+        seconds,
+        seconds / all,
+    ];
+    values.map(|value| value as f32).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::notation::{TRACE_A, read};
+
+    #[test]
+    fn trace_a_has_the_known_totals() {
+        assert_eq!(
+            metadata(&read(TRACE_A)),
+            [10.0, 7.0, 3.0, 0.7, 0.3, 3.5, 0.35]
+        );
+    }
+}

@@ -1,0 +1,98 @@
+//! `features.sequence`.
+
+use anyhow::Result;
+use itertools::Itertools;
+use pipe_data::{Cell, Features, Shape, Traces};
+use pipe_engine::{Input, Job, Stage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+/// One value for each of a trace's first cells, padded with zeros: a network's input.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Sequence {
+    /// The traces to describe.
+    traces: Input<Traces>,
+    /// What each value is.
+    #[serde_inline_default(Channel::Direction)]
+    channel: Channel,
+    /// How many cells are kept.
+    #[serde_inline_default(5000)]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    length: usize,
+    /// Whether `time` ends, on a trace shorter than `length`, with minus its duration. Var-CNN's
+    /// code pads before it takes differences, so its published figures include this spike.
+    #[serde_inline_default(true)]
+    end_spike: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Channel {
+    /// 1 for an outgoing cell, and -1 for an incoming one.
+    Direction,
+    /// The seconds since the cell before.
+    Time,
+}
+
+impl Stage for Sequence {
+    const KIND: &str = "features.sequence";
+    type Output = Features;
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let length = self.length;
+        super::extract(
+            &self.traces,
+            job,
+            Shape::Sequence { length },
+            |cells| match self.channel {
+                Channel::Direction => directions(cells, length),
+                Channel::Time => gaps(cells, length, self.end_spike),
+            },
+        )
+    }
+}
+
+fn directions(cells: &[Cell], length: usize) -> Vec<f32> {
+    let kept = cells.iter().take(length);
+    kept.map(|cell| f32::from(cell.direction as i8)).collect()
+}
+
+/// Differences of 32-bit times, as in the authors' code.
+fn gaps(cells: &[Cell], length: usize, end_spike: bool) -> Vec<f32> {
+    let times = cells.iter().map(|cell| cell.seconds() as f32);
+    let padded = [0.0]
+        .into_iter()
+        .chain(times)
+        .chain(end_spike.then_some(0.0));
+    padded
+        .tuple_windows()
+        .map(|(a, b)| b - a)
+        .take(length)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::notation::{TRACE_A, read};
+
+    #[test]
+    fn directions_are_signs() {
+        assert_eq!(directions(&read(TRACE_A), 5), [1.0, -1.0, -1.0, 1.0, -1.0]);
+    }
+
+    #[test]
+    fn only_a_padded_trace_ends_in_the_spike() {
+        let expected = [0.0, 0.1, 0.15, 0.25, 0.4, 0.1, 0.4, 0.8, 0.1, 1.2, -3.5];
+        for (length, end_spike, count) in [(5000, true, 11), (10, true, 10), (5000, false, 10)] {
+            let gaps = gaps(&read(TRACE_A), length, end_spike);
+            assert_eq!(gaps.len(), count);
+            assert!(
+                gaps.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6),
+                "{gaps:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Website fingerprinting: trace formats, the synthetic crawl, defenses and trace features.
+
+mod defense;
+mod features;
+mod load;
+#[cfg(test)]
+mod notation;
+mod select;
+mod synthetic;
+
+use pipe_engine::Kind;
+
+/// The stages of this crate.
+pub fn kinds() -> Vec<Kind> {
+    vec![
+        Kind::of::<load::Load>(),
+        Kind::of::<synthetic::Synthetic>(),
+        Kind::of::<select::Select>(),
+        Kind::of::<defense::none::Undefended>(),
+        Kind::of::<defense::tamaraw::Tamaraw>(),
+        Kind::of::<defense::wtf_pad::WtfPad>(),
+        Kind::of::<features::sequence::Sequence>(),
+        Kind::of::<features::metadata::Metadata>(),
+    ]
+}

@@ -1,0 +1,104 @@
+//! Seconds in decimal to whole nanoseconds. A float would round epoch times to 240 ns.
+
+/// Reads `-12.5`, `+.5`, `0,5` or `9.2e-05`, rounding halves away from zero.
+pub fn nanoseconds(text: &str) -> Option<i64> {
+    let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+        Some((mantissa, exponent)) => (mantissa, exponent.parse::<i8>().ok()?),
+        None => (text, 0),
+    };
+    let unsigned = mantissa.strip_prefix(['+', '-']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once(['.', ',']).unwrap_or((unsigned, ""));
+    let mut digits = whole.bytes().chain(fraction.bytes());
+    if digits.clone().next().is_none() || !digits.clone().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let Ok(kept) = usize::try_from(whole.len() as i64 + i64::from(exponent) + 9) else {
+        return Some(0);
+    };
+    let mut next = || i64::from(digits.next().unwrap_or(b'0') - b'0');
+    let truncated = (0..kept).try_fold(0i64, |sum, _| sum.checked_mul(10)?.checked_add(next()))?;
+    let rounded = truncated.checked_add((next() >= 5).into())?;
+    Some(if mantissa.starts_with('-') {
+        -rounded
+    } else {
+        rounded
+    })
+}
+
+/// As [`nanoseconds`], for the plain `12.5` that `bytes` start with. Returns what follows too.
+///
+/// Nearly all of a data set's bytes are such numbers, so this reads eight of them at a time.
+pub fn plain_nanoseconds(bytes: &[u8]) -> Option<(i64, &[u8])> {
+    let point = bytes
+        .iter()
+        .take(10)
+        .position(|byte| !byte.is_ascii_digit())?;
+    let whole = bytes[..point]
+        .iter()
+        .fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
+    let fraction = bytes[point..].strip_prefix(b".")?;
+    let (&first, rest) = fraction.split_first_chunk()?;
+    let (count, first) = leading_digits(first);
+    let (more, last) = if count == 8 {
+        leading_digits(*rest.first_chunk()?)
+    } else {
+        (0, 0)
+    };
+    // `last` is in units of 1e-16 s, and rounds to the ninth place.
+    let nanos = whole * 1_000_000_000 + first * 10 + (last + 5_000_000) / 10_000_000;
+    (point > 0).then(|| (nanos, &fraction[count + more..]))
+}
+
+/// How many digits `bytes` start with, and their value when zeros pad them to eight.
+fn leading_digits(bytes: [u8; 8]) -> (usize, i64) {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let values = u64::from_le_bytes(bytes) ^ (EACH * u64::from(b'0'));
+    let over_nine = (values | (values & (EACH * 0x0f)) + EACH * 6) & (EACH * 0xf0);
+    let count = over_nine.trailing_zeros() / 8;
+    let digits = values & !u64::MAX.unbounded_shl(8 * count);
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    (
+        count as usize,
+        (fours as u32 * 10_000 + (fours >> 32) as u32).into(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::notation::seeded;
+
+    #[test]
+    fn no_spelling_loses_a_nanosecond() {
+        for (text, expected) in [
+            ("0.116133928299", 116_133_928),
+            ("0.0000000005", 1),
+            ("9.2e-05", 92_000),
+            ("1E3", 1_000_000_000_000),
+            ("1e-30", 0),
+            ("+.5", 500_000_000),
+            ("-2,25", -2_250_000_000),
+            ("1400000000.123456789", 1_400_000_000_123_456_789),
+        ] {
+            assert_eq!(nanoseconds(text), Some(expected), "{text}");
+        }
+        for text in ["", ".", "nan", "inf", "1e", "1.2.3", "--1", "1e12", "0x10"] {
+            assert_eq!(nanoseconds(text), None, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_quick_way_agrees(number in "[0-9]{1,9}\\.[0-9]{0,16}") {
+            let rest = "\t-1\n0.123456789012\t1\n";
+            let line = format!("{number}{rest}");
+            let expected = (nanoseconds(&number).unwrap(), rest.as_bytes());
+            prop_assert_eq!(plain_nanoseconds(line.as_bytes()), Some(expected));
+        }
+    }
+}
