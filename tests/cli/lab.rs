@@ -1,0 +1,219 @@
+//! A temporary folder to run `pipe` in.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use itertools::Itertools;
+use serde_json::Value;
+
+pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// A small crawl and the cost of two defenses.
+pub const OVERHEADS: &str = r#"
+[stages.traces]
+kind = "traffic.synthetic"
+sites = 3
+per_site = 10
+unmonitored = 10
+objects = 4
+
+[stages.defense]
+traces = "@traces"
+each.tamaraw = { kind = "defense.tamaraw" }
+each.wtf-pad = { kind = "defense.wtf-pad" }
+
+[stages.overhead]
+kind = "metrics.overhead"
+original = "@traces"
+defended = "@defense"
+
+[stages.report]
+kind = "report"
+results = ["@overhead"]
+"#;
+
+pub struct Lab(tempfile::TempDir);
+
+pub struct Output {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// A run's `run.json`.
+pub struct Run(pub Value);
+
+impl Lab {
+    /// With `manifest` as `m.toml`.
+    pub fn new(manifest: &str) -> Self {
+        let lab = Self(tempfile::tempdir().unwrap());
+        lab.write("m.toml", manifest.trim_start());
+        lab
+    }
+
+    /// With the shipped pipelines in `pipelines/`.
+    pub fn with_pipelines() -> Self {
+        let lab = Self::new("");
+        let shipped = Path::new(PROJECT).join("pipelines");
+        std::os::unix::fs::symlink(shipped, lab.path("pipelines")).unwrap();
+        lab
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn edit(&self, name: &str, old: &str, new: &str) {
+        let text = self.read(name);
+        assert!(text.contains(old), "{name} has no {old}");
+        self.write(name, text.replace(old, new));
+    }
+
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = std::fs::read_dir(self.path(folder)).unwrap();
+        let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        names.sorted().collect()
+    }
+
+    /// Writes a crawl into `data/`, in which each site has a rhythm of its own.
+    pub fn write_crawl(&self, sites: usize, per_site: usize, unmonitored: usize) {
+        let trace = |rhythm: usize, visit: usize| {
+            let cell = |i: usize| {
+                let outgoing = i.is_multiple_of(rhythm + 2) || i == 7 + visit % 23;
+                let seconds = (i * (rhythm + 1)) as f64 / 100.0;
+                format!("{seconds}\t{}\n", if outgoing { 1 } else { -1 })
+            };
+            (0..40 + 3 * rhythm + visit % 5).map(cell).join("")
+        };
+        for (site, visit) in (0..sites).cartesian_product(0..per_site) {
+            self.write(&format!("data/{site}-{visit}"), trace(site, visit));
+        }
+        for page in 0..unmonitored {
+            self.write(&format!("data/{page}"), trace(sites + page % 7, page));
+        }
+    }
+
+    /// `words` are split at spaces.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_pipe"));
+        command.args(words.split_whitespace());
+        command.current_dir(self.0.path()).env_remove("PIPE_CACHE");
+        command
+    }
+
+    pub fn pipe(&self, words: &str) -> Output {
+        let output = self.command(words).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Output {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    /// What a command that succeeds prints.
+    #[track_caller]
+    pub fn stdout(&self, words: &str) -> String {
+        let output = self.pipe(words);
+        assert_eq!(output.code, Some(0), "{}", output.stderr);
+        output.stdout
+    }
+
+    /// What a command says of a bad manifest or command line.
+    #[track_caller]
+    pub fn mistakes(&self, words: &str) -> String {
+        let output = self.pipe(words);
+        assert_eq!(output.code, Some(2), "{}", output.stderr);
+        assert_eq!(output.stdout, "");
+        output.stderr
+    }
+
+    /// Runs `arguments` with the results in `out/`.
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> Run {
+        self.run_to_code(arguments, 0)
+    }
+
+    /// As [`Self::run`], where some node must fail.
+    #[track_caller]
+    pub fn run_failing(&self, arguments: &str) -> Run {
+        self.run_to_code(arguments, 1)
+    }
+
+    #[track_caller]
+    fn run_to_code(&self, arguments: &str, code: i32) -> Run {
+        let output = self.pipe(&format!("run {arguments} --json --out out"));
+        assert_eq!(output.code, Some(code), "{}", output.stderr);
+        Run(serde_json::from_str(&output.stdout).unwrap())
+    }
+
+    /// The value in the one row of `out/results.csv` that starts with `lead`.
+    #[track_caller]
+    pub fn result(&self, lead: &str) -> f64 {
+        let results = self.read("out/results.csv");
+        let rows = results.lines().filter_map(|row| row.strip_prefix(lead));
+        let values = rows.filter_map(|rest| rest.strip_prefix(',')?.parse().ok());
+        let value = values.exactly_one().ok();
+        value.unwrap_or_else(|| panic!("no one {lead} in\n{results}"))
+    }
+
+    /// What a Python program prints, given `folder` as its argument.
+    #[cfg(feature = "torch")]
+    #[track_caller]
+    pub fn python(&self, program: &str, folder: &Path) -> String {
+        let python = std::env::var_os("PIPE_TEST_PYTHON");
+        let python = python.map_or(Path::new(PROJECT).join(".venv/bin/python"), Into::into);
+        let output = Command::new(python).args(["-c", program]).arg(folder).output();
+        let output = output.expect("`make test` installs Python's packages");
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{complaint}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+impl Run {
+    pub fn nodes(&self) -> impl Iterator<Item = (String, &Value)> {
+        self.0["nodes"].as_array().unwrap().iter().map(|node| {
+            let labels = node["axes"].as_object().unwrap().values();
+            let words = [&node["stage"]].into_iter().chain(labels);
+            (words.map(|word| word.as_str().unwrap()).join("/"), node)
+        })
+    }
+
+    /// A node by its stage and labels, as in `defense/tamaraw`.
+    #[track_caller]
+    pub fn node(&self, name: &str) -> &Value {
+        let found = self.nodes().find(|(own, _)| own == name);
+        found.unwrap_or_else(|| panic!("no node {name}")).1
+    }
+
+    pub fn folder(&self, name: &str) -> PathBuf {
+        self.node(name)["path"].as_str().unwrap().into()
+    }
+
+    /// The names of the nodes that ended so, sorted.
+    pub fn with_status(&self, status: &str) -> Vec<String> {
+        let nodes = self.nodes().filter(|(_, node)| node["status"] == status);
+        nodes.map(|(name, _)| name).sorted().collect()
+    }
+
+    pub fn ran(&self) -> Vec<String> {
+        self.with_status("ran")
+    }
+
+    /// The error of the one node that failed.
+    #[track_caller]
+    pub fn error(&self) -> &str {
+        let errors = self.nodes().filter_map(|(_, node)| node["error"].as_str());
+        errors.exactly_one().ok().expect("one node failed")
+    }
+}

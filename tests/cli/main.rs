@@ -1,0 +1,12 @@
+//! The real binary, end to end. `INSTA_UPDATE=always make test` rewrites the golden outputs.
+
+mod caching;
+mod lab;
+mod manifests;
+mod mistakes;
+#[cfg(feature = "torch")]
+mod networks;
+#[cfg(feature = "torch")]
+mod pipelines;
+mod publishing;
+mod traffic;

@@ -1,0 +1,113 @@
+//! What manifests and options mean.
+
+use insta::assert_snapshot;
+
+use crate::lab::{Lab, OVERHEADS};
+
+const SWEPT: &str = r#"
+include = ["parts/overheads.toml"]
+exclude = [{ seed = 2, pad = 500 }]
+
+[sweep]
+seed = [1, 2]
+pad = [100, 500]
+
+[stages.defense]
+traces = "@traces"
+each.none = { kind = "defense.none" }
+each.tamaraw = { kind = "defense.tamaraw", pad_multiple = "${pad}" }
+"#;
+
+fn swept() -> Lab {
+    let lab = Lab::new(SWEPT);
+    lab.write("parts/overheads.toml", OVERHEADS);
+    lab
+}
+
+#[test]
+fn an_axis_exists_only_in_the_branch_that_mentions_it() {
+    let lab = swept();
+    assert_snapshot!(lab.stdout("plan m.toml") + &lab.stdout("run m.toml --out out"));
+}
+
+#[test]
+fn only_spares_the_nodes_that_lack_its_axis() {
+    let run = swept().run("m.toml overhead --only pad=500 --set seed=1");
+    let expected = ["overhead/none", "overhead/tamaraw/500"];
+    assert_eq!(run.ran()[2..4], expected);
+    assert_eq!(run.nodes().count(), 5);
+}
+
+#[test]
+fn the_command_line_sweeps_a_variable_and_sets_a_variants_parameter() {
+    let run = swept().run("m.toml --sweep pad=7,9 --set seed=3 --set defense.tamaraw.tail=multiple");
+    let params = &run.node("defense/tamaraw/9")["params"];
+    assert_eq!(params["pad_multiple"], 9);
+    assert_eq!(params["tail"], "multiple");
+    assert_eq!(params["seed"], 3);
+}
+
+#[test]
+fn the_fields_of_a_labelled_value_vary_together() {
+    let lab = Lab::new(
+        r#"
+        [sweep.scale]
+        small = { sites = 2, per_site = 3 }
+        large = { sites = 4, per_site = 5 }
+
+        [stages.traces]
+        kind = "traffic.synthetic"
+        sites = "${scale.sites}"
+        per_site = "${scale.per_site}"
+        "#,
+    );
+    let run = lab.run("m.toml");
+    assert_eq!(run.node("traces/small")["stats"]["traces"], 6);
+    assert_eq!(run.node("traces/large")["stats"]["traces"], 20);
+}
+
+#[test]
+fn an_edge_that_picks_a_label_drops_its_axis() {
+    let lab = Lab::new(OVERHEADS);
+    let run = lab.run("m.toml --set overhead.defended=@defense[defense=wtf-pad]");
+    assert_eq!(run.ran(), ["defense/wtf-pad", "overhead", "report", "traces"]);
+}
+
+#[test]
+fn a_path_is_relative_to_the_file_that_spells_it() {
+    let lab = Lab::new("include = ['parts/load.toml']");
+    let load = "vars.data = '../data'\nstages.traces = { kind = 'traffic.load', path = '${data}' }";
+    lab.write("parts/load.toml", load);
+    lab.write_crawl(2, 2, 1);
+    lab.write("other/7", "0\t1\n");
+    let traces = |arguments| lab.run(arguments).node("traces")["stats"]["traces"].clone();
+    assert_eq!(traces("m.toml"), 5);
+    assert_eq!(traces("m.toml --set data=other"), 1);
+}
+
+#[test]
+fn escapes_give_the_characters_themselves() {
+    let lab = Lab::new(&format!("{OVERHEADS}notes = ['@@home costs $${{5}}']"));
+    assert!(lab.stdout("run m.toml").contains("\n@home costs ${5}\n"));
+}
+
+#[test]
+fn a_manifest_saved_on_windows_means_the_same() {
+    let lab = Lab::new(OVERHEADS);
+    lab.run("m.toml");
+    lab.write("m.toml", format!("\u{feff}{}", OVERHEADS.replace('\n', "\r\n")));
+    assert!(lab.run("m.toml").ran().is_empty());
+}
+
+#[test]
+fn check_runs_nothing() {
+    let lab = swept();
+    assert_eq!(lab.stdout("check m.toml"), "m.toml is valid: 4 stages, 13 nodes\n");
+    assert_eq!(lab.list(""), ["m.toml", "parts"]);
+}
+
+#[test]
+fn stages_describes_each_kind() {
+    let lab = Lab::new("");
+    assert_snapshot!(lab.stdout("stages") + "\n" + &lab.stdout("stages defense.tamaraw"));
+}

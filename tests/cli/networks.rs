@@ -1,0 +1,138 @@
+//! Training in the worker.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use insta::assert_snapshot;
+
+use crate::lab::Lab;
+
+const TRAINING: &str = r#"
+[stages.traces]
+kind = "traffic.load"
+path = "data"
+
+[stages.split]
+kind = "split.holdout"
+data = "@traces"
+test = 0.2
+validation = 0.1
+
+[stages.sequence]
+kind = "features.sequence"
+traces = "@traces"
+length = 64
+
+[stages.metadata]
+kind = "features.metadata"
+traces = "@traces"
+
+[stages.model]
+features = "@sequence"
+split = "@split"
+width = 4
+batch_size = 16
+each.var-cnn = { kind = "net.var-cnn", metadata = "@metadata", learning_rate = 0.01 }
+each.df = { kind = "net.df", learning_rate = 0.01 }
+
+[stages.score]
+kind = "metrics.closed-world"
+predictions = "@model"
+"#;
+
+fn lab() -> Lab {
+    let lab = Lab::new(TRAINING);
+    lab.write_crawl(3, 30, 0);
+    lab
+}
+
+#[test]
+fn both_networks_learn_and_tell_how_it_goes() {
+    let lab = lab();
+    let output = lab.pipe("run m.toml");
+    assert!(output.stderr.contains("epoch 2/30, loss "), "{}", output.stderr);
+    let run = lab.run("m.toml");
+    assert_eq!(lab.result("var-cnn,score,accuracy"), 1.0);
+    assert_eq!(lab.result("df,score,accuracy"), 1.0);
+    let stats = &run.node("model/var-cnn")["stats"];
+    assert!((12..150).contains(&stats["epochs"].as_u64().unwrap()));
+    assert!(stats["traces_per_second"].as_f64().unwrap() > 0.0);
+    assert!(stats["device"].is_string() && stats["precision"].is_string());
+}
+
+#[test]
+fn a_seed_repeats_a_training_exactly() {
+    let lab = lab();
+    let model = |options: &str| {
+        let short = "--set model.epochs=2 --set model.device=cpu --only model=var-cnn";
+        lab.run(&format!("m.toml {short} {options}")).node("model/var-cnn")["output"].clone()
+    };
+    assert_eq!(model("--cache a"), model("--cache b"));
+    assert_ne!(model("--cache a"), model("--cache a --set model.seed=2"));
+}
+
+#[test]
+fn python_reads_every_output() {
+    let lab = lab();
+    let run = lab.run("m.toml --set model.epochs=1 --only model=df");
+    let describe = r#"
+import pathlib, sys, pyarrow.ipc, safetensors.numpy
+for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
+    print(path.name)
+    if path.suffix == ".arrow":
+        table = pyarrow.ipc.open_file(path).read_all()
+        table.validate(full=True)
+        print(" ", len(table), "rows;", table.schema.metadata[b"pipe"].decode())
+        print(" ", ", ".join(f"{field.name}: {field.type}" for field in table.schema))
+    elif path.suffix == ".safetensors":
+        print(" ", safetensors.numpy.load_file(path)["blocks.1.first.weight"].shape)
+"#;
+    let nodes = ["traces", "split", "sequence", "model/df"];
+    assert_snapshot!(nodes.map(|node| lab.python(describe, &run.folder(node))).concat());
+}
+
+#[test]
+fn a_network_refuses_what_it_cannot_learn_from() {
+    let lab = lab();
+    let errors = [
+        "--only model=df --set model.features=@metadata",
+        "--only model=df --set model.pad_pools=false",
+        "--only model=var-cnn --set split.validation=0",
+    ]
+    .map(|options| lab.run_failing(&format!("m.toml {options}")).error().to_owned());
+    assert_snapshot!(errors.join("\n"));
+}
+
+#[test]
+fn a_gpu_that_is_asked_for_is_never_replaced_by_the_cpu() {
+    let lab = lab();
+    let mut command = lab.command("run m.toml --set model.device=cuda");
+    let output = command.env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot use the GPU"));
+}
+
+/// The linker drops the library unless something names it, and no GPU is then ever found.
+#[test]
+#[cfg(target_os = "linux")]
+fn the_worker_loads_cuda_where_libtorch_has_it() {
+    let mut worker = Command::new(env!("CARGO_BIN_EXE_pipe-torch"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    // More than a pipe holds, so the worker has begun to read when this returns.
+    let mut input = worker.stdin.take().unwrap();
+    input.write_all(&[b' '; 1 << 20]).unwrap();
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", worker.id())).unwrap();
+    let mut libraries = maps.lines().filter_map(|line| line.find('/').map(|at| &line[at..]));
+    let cpu = libraries.find(|path| path.ends_with("libtorch_cpu.so")).unwrap();
+    let has_cuda = Path::new(cpu).with_file_name("libtorch_cuda.so").exists();
+    assert_eq!(maps.contains("libtorch_cuda.so"), has_cuda);
+
+    drop(input);
+    let reply = BufReader::new(worker.stdout.take().unwrap()).lines().next();
+    assert!(reply.unwrap().unwrap().contains("started by `pipe run`"));
+    assert!(!worker.wait().unwrap().success());
+}

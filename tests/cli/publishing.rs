@@ -1,0 +1,54 @@
+//! The files that a run leaves.
+
+use crate::lab::{Lab, OVERHEADS};
+
+#[test]
+fn only_a_run_that_changes_something_adds_a_folder() {
+    let lab = Lab::new(OVERHEADS);
+    let folders_after = |options: &str| {
+        lab.stdout(&format!("run m.toml {options}"));
+        lab.list("results/m").len() - 1
+    };
+    assert_eq!(folders_after(""), 1);
+    let first = lab.read("results/m/latest/results.csv");
+    assert_eq!(folders_after(""), 1);
+    assert_eq!(folders_after("--set seed=2"), 2);
+    assert_ne!(lab.read("results/m/latest/results.csv"), first);
+    assert_eq!(folders_after(""), 3);
+    assert_eq!(lab.read("results/m/latest/results.csv"), first);
+}
+
+#[test]
+fn out_touches_no_other_file() {
+    let lab = Lab::new(OVERHEADS);
+    lab.write("out/notes.txt", "mine");
+    let run = lab.run("m.toml");
+    let files = ["notes.txt", "report.html", "results.csv", "run.json"];
+    assert_eq!(lab.list("out"), files);
+    assert_eq!(lab.list(""), [".pipe", "m.toml", "out"]);
+    let record: serde_json::Value = serde_json::from_str(&lab.read("out/run.json")).unwrap();
+    assert_eq!(record, run.0);
+}
+
+#[test]
+fn users_text_stays_text() {
+    let lab = Lab::new(&format!("title = '<script>alert(1)</script>'\n{OVERHEADS}"));
+    lab.edit("m.toml", "each.tamaraw", "each.\"=1+<b>\\u001b[2J\"");
+    let output = lab.pipe("run m.toml --out out");
+    assert!(!(output.stdout + &output.stderr).contains('\u{1b}'));
+    assert!(lab.read("out/results.csv").contains("\n'=1+<b>"));
+    let page = lab.read("out/report.html");
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("<b>"));
+}
+
+#[test]
+fn only_simulated_data_is_called_synthetic() {
+    let lab = Lab::new(OVERHEADS);
+    lab.run("m.toml");
+    assert!(lab.read("out/report.html").contains("The data is synthetic"));
+    lab.write_crawl(2, 2, 0);
+    let load = "include = ['m.toml']\nstages.traces = { kind = 'traffic.load', path = 'data' }";
+    lab.write("real.toml", load);
+    lab.run("real.toml");
+    assert!(!lab.read("out/report.html").contains("synthetic"));
+}
