@@ -16,9 +16,7 @@ const CRATES: [(&str, &[&str]); 4] = [
 
 fn main() {
     let (workspace, lock) = (read("Cargo.toml"), read("Cargo.lock"));
-    let packages = lock["package"]
-        .as_array()
-        .expect("Cargo.lock lists packages");
+    let packages = lock["package"].as_array().expect("Cargo.lock lists packages");
     for (name, folders) in CRATES {
         let mut hasher = blake3::Hasher::new();
         let mut add = |name: &str, content: &[u8]| {
@@ -43,9 +41,7 @@ fn main() {
                     .for_each(|spec| follow(packages, spec, &mut locked));
             }
         }
-        locked
-            .iter()
-            .for_each(|package| add("locked", package.as_bytes()));
+        locked.iter().for_each(|package| add("locked", package.as_bytes()));
         println!("cargo::rustc-env=PIPE_CODE_{name}={}", hasher.finalize());
     }
     if let Ok(libtorch) = std::env::var("DEP_PIPE_TORCH_LIBTORCH") {
@@ -64,18 +60,12 @@ fn sources(folder: &str) -> Vec<(String, Vec<u8>)> {
     let folder = Path::new(folder).join("src");
     println!("cargo::rerun-if-changed={}", folder.display());
     let entries = WalkDir::new(folder).sort_by_file_name().into_iter();
-    let files = entries
-        .map(|entry| entry.expect("a source file"))
-        .filter(|entry| {
-            let name = entry.file_name().to_string_lossy();
-            entry.file_type().is_file() && !name.starts_with(['.', '#']) && !name.ends_with('~')
-        });
-    let read = |path: &Path| {
-        (
-            path.display().to_string(),
-            std::fs::read(path).expect("a source file"),
-        )
-    };
+    let files = entries.map(|entry| entry.expect("a source file")).filter(|entry| {
+        let name = entry.file_name().to_string_lossy();
+        entry.file_type().is_file() && !name.starts_with(['.', '#']) && !name.ends_with('~')
+    });
+    let read =
+        |path: &Path| (path.display().to_string(), std::fs::read(path).expect("a source file"));
     files.map(|entry| read(entry.path())).collect()
 }
 

@@ -44,20 +44,13 @@ pub struct Experiment {
 
 impl Experiment {
     pub fn plan(&self) -> Result<Plan, Problems> {
-        let overrides = Overrides {
-            set: self.set.clone(),
-            sweep: self.sweep.clone(),
-        };
+        let overrides = Overrides { set: self.set.clone(), sweep: self.sweep.clone() };
         let selection = Selection {
             stages: self.stages.clone(),
             default_kind: pipe_report::KIND,
             only: self.only.clone(),
         };
-        Plan::new(
-            Manifest::read(&self.manifest, &overrides)?,
-            &crate::registry(),
-            &selection,
-        )
+        Plan::new(Manifest::read(&self.manifest, &overrides)?, &crate::registry(), &selection)
     }
 }
 

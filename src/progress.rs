@@ -24,12 +24,7 @@ impl<'a> Progress<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         let screen = MultiProgress::new();
         let all = screen.add(ProgressBar::new(plan.ids().len() as u64).with_style(style(ALL)));
-        let progress = Self {
-            plan,
-            screen,
-            all,
-            running: Mutex::default(),
-        };
+        let progress = Self { plan, screen, all, running: Mutex::default() };
         progress.keep_moving(&progress.all);
         progress
     }
@@ -57,18 +52,12 @@ impl Observer for Progress<'_> {
     }
 
     fn damaged(&self, node: NodeId) {
-        self.log(
-            "damaged",
-            node,
-            ": its cached output was altered, and is computed again",
-        );
+        self.log("damaged", node, ": its cached output was altered, and is computed again");
     }
 
     fn started(&self, node: NodeId) {
         let name = terminal::plain(&self.plan.name(node));
-        let bar = ProgressBar::no_length()
-            .with_style(style(STARTING))
-            .with_prefix(name);
+        let bar = ProgressBar::no_length().with_style(style(STARTING)).with_prefix(name);
         let bar = self.screen.insert_before(&self.all, bar);
         self.keep_moving(&bar);
         self.running().insert(node, bar);
@@ -120,7 +109,5 @@ impl Drop for Progress<'_> {
 }
 
 fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template)
-        .expect("a valid template")
-        .progress_chars("=> ")
+    ProgressStyle::with_template(template).expect("a valid template").progress_chars("=> ")
 }

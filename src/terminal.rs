@@ -52,10 +52,7 @@ pub fn wrap(text: &str) -> String {
 pub fn hang(lead: &str, text: &str) -> String {
     let indent = " ".repeat(lead.len());
     let options = textwrap::Options::new(width().min(100)).break_words(false);
-    textwrap::fill(
-        text,
-        options.initial_indent(lead).subsequent_indent(&indent),
-    )
+    textwrap::fill(text, options.initial_indent(lead).subsequent_indent(&indent))
 }
 
 /// Columns of text, of which all but the first `labels` hold numbers.
@@ -65,10 +62,7 @@ pub fn columns(
     labels: usize,
 ) -> String {
     let mut table = comfy_table::Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .set_header(header)
-        .add_rows(rows);
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (position, column) in table.column_iter_mut().enumerate() {
         column.set_padding((if position == 0 { 0 } else { 2 }, 0));
         if position >= labels {
@@ -84,26 +78,17 @@ pub fn results(table: &Table) -> String {
     let heading = |lines: [&str; 2]| lines[usize::from(!grouped)..].join("\n");
     let part = |shown: std::ops::Range<usize>| {
         let axes = table.axes.iter().map(|axis| heading(["", axis]));
-        let figures = table.columns[shown.clone()]
-            .iter()
-            .map(|c| heading([&c.group, &c.label]));
-        let rows = table
-            .rows
-            .iter()
-            .map(|row| [&row.labels[..], &row.cells[shown.clone()]].concat());
+        let figures = table.columns[shown.clone()].iter().map(|c| heading([&c.group, &c.label]));
+        let rows =
+            table.rows.iter().map(|row| [&row.labels[..], &row.cells[shown.clone()]].concat());
         columns(axes.chain(figures).collect(), rows, table.axes.len())
     };
-    let fits = |text: String| {
-        text.lines()
-            .all(|line| textwrap::core::display_width(line) <= width())
-    };
-    let groups = table
-        .columns
-        .chunk_by(|a, b| a.group == b.group)
-        .scan(0, |start, group| {
-            *start += group.len();
-            Some(*start - group.len()..*start)
-        });
+    let fits =
+        |text: String| text.lines().all(|line| textwrap::core::display_width(line) <= width());
+    let groups = table.columns.chunk_by(|a, b| a.group == b.group).scan(0, |start, group| {
+        *start += group.len();
+        Some(*start - group.len()..*start)
+    });
     let parts = groups.coalesce(|a, b| match fits(part(a.start..b.end)) {
         true => Ok(a.start..b.end),
         false => Err((a, b)),

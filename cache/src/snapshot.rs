@@ -46,10 +46,8 @@ impl Snapshot {
     pub fn take(root: &Path, earlier: &Self) -> Result<Self> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
         let settled = now.saturating_sub(CLOCK_TICK).as_secs() as i64;
-        let entries: Vec<_> = WalkDir::new(root)
-            .follow_links(true)
-            .into_iter()
-            .collect::<Result<_, _>>()?;
+        let entries: Vec<_> =
+            WalkDir::new(root).follow_links(true).into_iter().collect::<Result<_, _>>()?;
         let files = entries
             .par_iter()
             .filter(|entry| !entry.file_type().is_dir())

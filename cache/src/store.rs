@@ -104,12 +104,7 @@ impl Store {
             fs_err::remove_dir_all(&out)?;
         }
         fs_err::create_dir(&out)?;
-        Ok(Claim {
-            store: self,
-            key,
-            out,
-            _lock: lock,
-        })
+        Ok(Claim { store: self, key, out, _lock: lock })
     }
 
     fn is_whole(&self, output: Digest) -> Result<bool> {

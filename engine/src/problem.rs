@@ -79,10 +79,7 @@ impl Place {
     /// Where a path that is spelled here leads.
     pub fn resolve(&self, path: &str) -> PathBuf {
         let home = path.strip_prefix("~/").zip(std::env::home_dir());
-        home.map_or_else(
-            || self.document.folder.join(path),
-            |(rest, home)| home.join(rest),
-        )
+        home.map_or_else(|| self.document.folder.join(path), |(rest, home)| home.join(rest))
     }
 
     pub fn in_same_document(&self, other: &Self) -> bool {
@@ -90,10 +87,7 @@ impl Place {
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
-        Problem {
-            place: Some(self.clone()),
-            ..Problem::new(message)
-        }
+        Problem { place: Some(self.clone()), ..Problem::new(message) }
     }
 }
 
@@ -108,11 +102,7 @@ pub struct Problem {
 impl Problem {
     /// A mistake that no line can be blamed for.
     pub fn new(message: impl Into<String>) -> Self {
-        Self {
-            message: message.into(),
-            place: None,
-            hint: None,
-        }
+        Self { message: message.into(), place: None, hint: None }
     }
 
     /// Adds what to do about it.
@@ -167,11 +157,7 @@ impl Problems {
     }
 
     pub(crate) fn or<T>(self, value: T) -> Result<T, Self> {
-        if self.0.is_empty() {
-            Ok(value)
-        } else {
-            Err(self)
-        }
+        if self.0.is_empty() { Ok(value) } else { Err(self) }
     }
 }
 
@@ -198,9 +184,7 @@ pub(crate) fn nearest(
 ) -> Option<String> {
     let typed = typed.to_lowercase();
     let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&typed, name);
-    let scored = valid
-        .into_iter()
-        .map(|name| (likeness(name.as_ref()), name));
+    let scored = valid.into_iter().map(|name| (likeness(name.as_ref()), name));
     let (likeness, name) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
     (likeness >= 0.5).then(|| format!("did you mean `{}`?", name.as_ref()))
 }

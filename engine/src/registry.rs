@@ -56,10 +56,7 @@ impl Kind {
 
 /// The parameters with every default filled in, and the cores that they call for.
 fn settle<S: Stage>(params: Value) -> Result<(Value, Threads), Invalid> {
-    let misfit = |error: serde_json::Error| Invalid {
-        param: "kind",
-        message: error.to_string(),
-    };
+    let misfit = |error: serde_json::Error| Invalid { param: "kind", message: error.to_string() };
     let mut stage: S = serde_json::from_value(params).map_err(misfit)?;
     stage.settle()?;
     let params = serde_json::to_value(&stage).map_err(misfit)?;
@@ -76,8 +73,7 @@ impl Registry {
     /// Adds the kinds of one crate, whose sources have the digest `code`.
     pub fn with(mut self, code: &'static str, kinds: Vec<Kind>) -> Self {
         for kind in kinds {
-            self.kinds
-                .insert(kind.name, Arc::new(Kind { code, ..kind }));
+            self.kinds.insert(kind.name, Arc::new(Kind { code, ..kind }));
         }
         self
     }

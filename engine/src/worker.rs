@@ -80,11 +80,7 @@ pub fn serve(code: &str, run: impl FnOnce(&str, Value, &Job) -> Result<()>) -> E
             request.code == code,
             "the worker was built from other code than pipe; build the two together"
         );
-        let job = Job {
-            out: &request.out,
-            code,
-            listener: &|event| reply(Reply::Event(event)),
-        };
+        let job = Job { out: &request.out, code, listener: &|event| reply(Reply::Event(event)) };
         crate::run::catch_panic(|| run(&request.kind, request.params, &job))
     });
     let status = ExitCode::from(u8::from(result.is_err()));

@@ -23,16 +23,8 @@ fn list<'a>(kinds: impl Iterator<Item = &'a Kind>) -> String {
 }
 
 fn describe(kind: &Kind) -> String {
-    let heading = format!(
-        "{} makes {}\n\n{}",
-        kind.name,
-        kind.output,
-        terminal::wrap(&kind.doc)
-    );
-    [heading]
-        .into_iter()
-        .chain(kind.params.iter().map(param))
-        .join("\n\n")
+    let heading = format!("{} makes {}\n\n{}", kind.name, kind.output, terminal::wrap(&kind.doc));
+    [heading].into_iter().chain(kind.params.iter().map(param)).join("\n\n")
 }
 
 fn param(param: &Param) -> String {
@@ -42,18 +34,11 @@ fn param(param: &Param) -> String {
         None => "optional".to_owned(),
     };
     let mut lines = vec![
-        terminal::hang(
-            &format!("{}: ", param.name),
-            &format!("{}; {need}", param.ty),
-        ),
+        terminal::hang(&format!("{}: ", param.name), &format!("{}; {need}", param.ty)),
         terminal::hang("    ", &param.doc),
     ];
     if let Type::Choice(words) = &param.ty {
-        lines.extend(
-            words
-                .iter()
-                .map(|(word, doc)| terminal::hang(&format!("    {word}: "), doc)),
-        );
+        lines.extend(words.iter().map(|(word, doc)| terminal::hang(&format!("    {word}: "), doc)));
     }
     lines.join("\n")
 }

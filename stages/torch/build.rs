@@ -16,9 +16,7 @@ fn main() {
     // CUDA's headers stand beside the wheel, or else in a toolkit.
     let toolkit = std::env::var("CUDA_HOME").unwrap_or("/usr/local/cuda".to_owned());
     let headers = [torch.join("../nvidia/cu13"), toolkit.into()].map(|root| root.join("include"));
-    let headers = headers
-        .iter()
-        .find(|h| h.join("crt/host_defines.h").exists());
+    let headers = headers.iter().find(|h| h.join("crt/host_defines.h").exists());
     let headers = headers.filter(|_| torch.join("lib/libtorch_cuda.so").exists());
     if let Some(headers) = headers {
         shim.include(headers).define("PIPE_CUDA_GRAPHS", None);

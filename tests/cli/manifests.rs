@@ -40,7 +40,8 @@ fn only_spares_the_nodes_that_lack_its_axis() {
 
 #[test]
 fn the_command_line_sweeps_a_variable_and_sets_a_variants_parameter() {
-    let run = swept().run("m.toml --sweep pad=7,9 --set seed=3 --set defense.tamaraw.tail=multiple");
+    let run =
+        swept().run("m.toml --sweep pad=7,9 --set seed=3 --set defense.tamaraw.tail=multiple");
     let params = &run.node("defense/tamaraw/9")["params"];
     assert_eq!(params["pad_multiple"], 9);
     assert_eq!(params["tail"], "multiple");

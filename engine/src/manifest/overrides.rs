@@ -88,10 +88,8 @@ impl Manifest {
             self.variables.0.insert(name, (variable, key));
             return Ok(());
         }
-        let value = Value {
-            data: Data::List(items.map(Value::argument).collect()),
-            at: list.clone(),
-        };
+        let value =
+            Value { data: Data::List(items.map(Value::argument).collect()), at: list.clone() };
         self.variables.define(&name, &Entry { key, value }, true)
     }
 

@@ -48,11 +48,7 @@ impl StageSpec {
 impl Manifest {
     pub(super) fn merge_stage(&mut self, name: &str, entry: &Entry) -> Result<(), Problem> {
         // Anything else would be ambiguous in an edge or in `--set`.
-        if name.is_empty()
-            || !name
-                .chars()
-                .all(|c| c.is_alphanumeric() || "-_".contains(c))
-        {
+        if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)) {
             let message = "a stage's name holds only letters, digits, `-` and `_`";
             return Err(entry.key.problem(message));
         }

@@ -52,10 +52,7 @@ impl Value {
     pub fn argument(at: Place) -> Self {
         let parsed = DeValue::parse(at.text()).ok();
         let parsed = parsed.and_then(|value| value_from(value, &at).ok());
-        parsed.unwrap_or_else(|| Self {
-            data: Data::Text(at.text().to_owned()),
-            at,
-        })
+        parsed.unwrap_or_else(|| Self { data: Data::Text(at.text().to_owned()), at })
     }
 
     /// The one way to write a scalar, as a label or inside a longer string.

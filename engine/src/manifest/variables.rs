@@ -142,10 +142,7 @@ impl Variables {
                 }
             }
         }
-        Ok(Value {
-            data: Data::Text(joined),
-            at: origin,
-        })
+        Ok(Value { data: Data::Text(joined), at: origin })
     }
 
     fn look_up(
@@ -170,9 +167,7 @@ impl Variables {
                 let near = nearest(name, self.0.keys());
                 let near = near.map_or(String::new(), |hint| hint + " Otherwise ");
                 let hint = format!("{near}give it a value with `--set {name}=VALUE`");
-                return Err(at
-                    .problem(format!("variable `{name}` is not set"))
-                    .hint(hint));
+                return Err(at.problem(format!("variable `{name}` is not set")).hint(hint));
             }
         };
         let mut value = self.expand(value, choice, depth + 1)?;

@@ -78,10 +78,7 @@ impl FromIterator<Coordinate> for Point {
 impl Point {
     /// The point with the labels of both, unless they differ on an axis that they share.
     pub fn join(&self, other: &Self) -> Option<Self> {
-        let merged = self
-            .0
-            .iter()
-            .merge_join_by(&other.0, |a, b| a.axis.cmp(&b.axis));
+        let merged = self.0.iter().merge_join_by(&other.0, |a, b| a.axis.cmp(&b.axis));
         let agreed = merged.map(|pair| match pair {
             EitherOrBoth::Both(a, b) => (a == b).then_some(*a),
             EitherOrBoth::Left(one) | EitherOrBoth::Right(one) => Some(*one),

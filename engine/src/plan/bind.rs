@@ -39,11 +39,7 @@ pub(super) struct Binder<'a> {
 
 impl<'a> Binder<'a> {
     pub fn new(axes: &'a Axes) -> Self {
-        Self {
-            axes,
-            edges: Vec::new(),
-            files: Vec::new(),
-        }
+        Self { axes, edges: Vec::new(), files: Vec::new() }
     }
 
     /// `value` as JSON that the stage's struct can be read from. Messages call it `name`.
@@ -64,10 +60,7 @@ impl<'a> Binder<'a> {
                     _ => return Err(mismatch()),
                 };
                 let allowed = min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX);
-                allowed
-                    .contains(&number)
-                    .then_some(json)
-                    .ok_or_else(mismatch)
+                allowed.contains(&number).then_some(json).ok_or_else(mismatch)
             }
             (Type::Choice(words), Data::Text(text)) => {
                 let mut words = words.iter().map(|(word, _)| word);
@@ -96,11 +89,7 @@ impl<'a> Binder<'a> {
                     gather: *gather,
                 });
                 // A stand-in of the right shape, until the node's inputs exist.
-                Ok(if *gather {
-                    Json::Array(vec![])
-                } else {
-                    text.as_str().into()
-                })
+                Ok(if *gather { Json::Array(vec![]) } else { text.as_str().into() })
             }
             (Type::List(item), Data::List(items)) => {
                 let items = items.iter().enumerate();

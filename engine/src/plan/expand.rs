@@ -37,17 +37,11 @@ pub(super) fn order(stages: &Stages, problems: &mut Problems) -> Vec<usize> {
             problems.add(reads[edge].at.problem(message));
         }
     }
-    components
-        .into_iter()
-        .flatten()
-        .map(NodeIndex::index)
-        .collect()
+    components.into_iter().flatten().map(NodeIndex::index).collect()
 }
 
 fn source(edge: &Edge, stages: &Stages) -> Result<usize, Problem> {
-    let Edge {
-        stage, artifact, ..
-    } = edge;
+    let Edge { stage, artifact, .. } = edge;
     let (position, _, source) = stages.get_full(stage.as_str()).ok_or_else(|| {
         let problem = edge.at.problem(format!("unknown stage `{stage}`"));
         problem.hint(suggest(stage, stages.keys()))
@@ -66,9 +60,7 @@ fn source(edge: &Edge, stages: &Stages) -> Result<usize, Problem> {
 }
 
 fn wrong_type(edge: &Edge, made: &str) -> Problem {
-    let Edge {
-        stage, artifact, ..
-    } = edge;
+    let Edge { stage, artifact, .. } = edge;
     let message = format!("expected {artifact}, but `{stage}` makes {made}");
     edge.at.problem(message)
 }
@@ -120,10 +112,7 @@ fn same_edges(a: &Setting, b: &Setting) -> bool {
 
 /// The nodes that an edge can come from, less the axes on which it picks.
 fn picked(edge: &Edge, nodes: &[NodeId], graph: &Graph) -> Result<Vec<(NodeId, Point)>, Problem> {
-    if !nodes
-        .iter()
-        .any(|&id| graph[id].point.contains(&edge.picked))
-    {
+    if !nodes.iter().any(|&id| graph[id].point.contains(&edge.picked)) {
         let message = format!("no node of `{}` has these labels", edge.stage);
         return Err(edge.at.problem(message));
     }
@@ -150,13 +139,9 @@ fn connect(
         return Err(too_many_nodes(&edge.at));
     }
     if edge.gather {
-        let mut gathered = pairs
-            .into_iter()
-            .map(|(l, r, _)| (l, sources[r].0))
-            .into_group_map();
+        let mut gathered = pairs.into_iter().map(|(l, r, _)| (l, sources[r].0)).into_group_map();
         for (position, node) in nodes.iter_mut().enumerate() {
-            node.inputs
-                .push(gathered.remove(&position).unwrap_or_default());
+            node.inputs.push(gathered.remove(&position).unwrap_or_default());
         }
         return Ok(nodes);
     }

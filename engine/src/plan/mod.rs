@@ -62,11 +62,7 @@ impl Node {
     pub fn params(&self) -> Json {
         let mut params = self.setting.params.clone();
         for edge in &self.setting.edges {
-            put(
-                &mut params,
-                &edge.pointer,
-                format!("@{}", edge.stage).into(),
-            );
+            put(&mut params, &edge.pointer, format!("@{}", edge.stage).into());
         }
         params
     }
@@ -74,9 +70,7 @@ impl Node {
 
 /// Replaces the edge or path at `pointer`.
 pub(crate) fn put(params: &mut Json, pointer: &str, value: Json) {
-    *params
-        .pointer_mut(pointer)
-        .expect("settling moves no edge or path") = value;
+    *params.pointer_mut(pointer).expect("settling moves no edge or path") = value;
 }
 
 /// The nodes that a run needs.
@@ -122,12 +116,7 @@ impl Plan {
                 problems.add(file.at.problem(message));
             }
         }
-        problems.or(Self {
-            title,
-            manifest: manifest.to_json(),
-            axes,
-            graph,
-        })
+        problems.or(Self { title, manifest: manifest.to_json(), axes, graph })
     }
 
     /// The manifest's title.
@@ -180,27 +169,16 @@ fn declare_axes(manifest: &Manifest, problems: &mut Problems) -> Axes {
         axes.declare(name, labels.into_iter());
         let hint = "choose another name; a stage can name its axis with `axis = \"…\"`";
         let reserved = at.problem(format!("an axis cannot be named `{name}`"));
-        RESERVED_AXES
-            .contains(&name)
-            .then(|| reserved.hint(hint.to_owned()))
+        RESERVED_AXES.contains(&name).then(|| reserved.hint(hint.to_owned()))
     };
     let mut found = Vec::new();
     for (name, stage) in &manifest.stages {
-        let StageSpec {
-            at, axis, variants, ..
-        } = stage;
+        let StageSpec { at, axis, variants, .. } = stage;
         if !variants.is_empty() {
             found.extend(axis.as_ref().and_then(|axis| axis.text("axis").err()));
-            found.extend(declare(
-                stage.axis_name(name),
-                variants.keys().collect(),
-                at,
-            ));
+            found.extend(declare(stage.axis_name(name), variants.keys().collect(), at));
         } else if let Some(axis) = axis {
-            found.push(
-                axis.at
-                    .problem(format!("`{name}` has an `axis` but no `each`")),
-            );
+            found.push(axis.at.problem(format!("`{name}` has an `axis` but no `each`")));
         }
     }
     for (name, (_, at)) in &manifest.variables.0 {

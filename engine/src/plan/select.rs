@@ -43,10 +43,7 @@ impl Filter {
         let only = only.filter_map(|found| problems.keep(found)).concat();
         let exclude = manifest.exclude.iter().filter(|point| !point.is_empty());
         let exclude = exclude.filter_map(|point| problems.keep(excluded(point, manifest, axes)));
-        Self {
-            only,
-            exclude: exclude.flatten().collect(),
-        }
+        Self { only, exclude: exclude.flatten().collect() }
     }
 
     fn wants(&self, point: &Point) -> bool {
@@ -56,9 +53,7 @@ impl Filter {
 
 fn only(argument: &str, axes: &Axes) -> Result<Vec<Coordinate>, Problem> {
     let (axis, labels) = assignment("--only", argument)?;
-    let found = labels
-        .split(',')
-        .map(|at| axes.find(axis.text(), at.text(), &at));
+    let found = labels.split(',').map(|at| axes.find(axis.text(), at.text(), &at));
     found.collect()
 }
 
@@ -67,13 +62,8 @@ fn excluded(point: &Table, manifest: &Manifest, axes: &Axes) -> Result<Option<Po
     let mut coordinates = Vec::new();
     for (axis, entry) in point {
         let value = &entry.value;
-        let label = value
-            .label()
-            .ok_or_else(|| value.mismatch(axis, "a label"))?;
-        match (
-            axes.find(axis, &label, &value.at),
-            manifest.variables.0.get(axis),
-        ) {
+        let label = value.label().ok_or_else(|| value.mismatch(axis, "a label"))?;
+        match (axes.find(axis, &label, &value.at), manifest.variables.0.get(axis)) {
             (Err(_), Some((_, at))) if at.is_option() => return Ok(None),
             (found, _) => coordinates.push(found?),
         }
@@ -108,15 +98,10 @@ pub(super) fn select(
         let mut inputs = std::mem::take(&mut all[id].inputs);
         for (edge, sources) in all[id].setting.edges.iter().zip(&mut inputs) {
             sources.retain(|&source| !edge.gather || filter.wants(&all[source].point));
-            sources
-                .iter()
-                .for_each(|source| needed[source.index()] = true);
+            sources.iter().for_each(|source| needed[source.index()] = true);
         }
         if !inputs.is_empty() && inputs.iter().all(Vec::is_empty) {
-            let message = format!(
-                "`--only` and `exclude` leave `{}` no input",
-                all[id].stage()
-            );
+            let message = format!("`--only` and `exclude` leave `{}` no input", all[id].stage());
             return Err(all[id].setting.at.problem(message));
         }
         all[id].inputs = inputs;

@@ -54,10 +54,7 @@ struct Branch<'a> {
 
 impl Checker<'_> {
     pub fn check(&mut self, name: &str, stage: &StageSpec) -> Checked {
-        let plain = Variant {
-            at: stage.at.clone(),
-            keys: Table::new(),
-        };
+        let plain = Variant { at: stage.at.clone(), keys: Table::new() };
         let axis = stage.axis_name(name);
         let mut variants = (stage.variants.iter())
             .map(|(label, variant)| (format!("{name}.{label}"), Some(label), variant))
@@ -98,10 +95,7 @@ impl Checker<'_> {
         let kind = value.text("kind")?;
         self.registry.get(kind).cloned().ok_or_else(|| {
             let hint = suggest(kind, self.registry.kinds().map(|kind| kind.name));
-            value
-                .at
-                .problem(format!("unknown kind `{kind}`"))
-                .hint(hint)
+            value.at.problem(format!("unknown kind `{kind}`")).hint(hint)
         })
     }
 
@@ -127,10 +121,7 @@ impl Checker<'_> {
     fn keys(&mut self, stage: &StageSpec, branch: &Branch) -> Table {
         let mut keys = Table::new();
         let at = &branch.variant.at;
-        let value = Value {
-            data: Data::Text(format!("${{{SEED}}}")),
-            at: at.clone(),
-        };
+        let value = Value { data: Data::Text(format!("${{{SEED}}}")), at: at.clone() };
         let key = at.clone();
         keys.insert(SEED.to_owned(), Entry { key, value });
         keys.extend(stage.keys.clone());
@@ -160,12 +151,9 @@ impl Checker<'_> {
         for param in &kind.params {
             let key = &param.name;
             let bound = match keys.get(key) {
-                Some(entry) => self
-                    .variables
-                    .substitute(&entry.value, labels)
-                    .and_then(|v| {
-                        binder.bind(&format!("{name}.{key}"), format!("/{key}"), &param.ty, &v)
-                    }),
+                Some(entry) => self.variables.substitute(&entry.value, labels).and_then(|v| {
+                    binder.bind(&format!("{name}.{key}"), format!("/{key}"), &param.ty, &v)
+                }),
                 None if param.required => {
                     Err(at.problem(format!("`{name}` needs `{key}`: {}", param.ty)))
                 }
@@ -176,14 +164,12 @@ impl Checker<'_> {
                 None => whole = false,
             }
         }
-        let settled = whole
-            .then(|| (kind.settle)(params.into()))
-            .and_then(|settled| {
-                self.problems.keep(settled.map_err(|invalid| {
-                    let at = keys.get(invalid.param).map_or(at, |entry| &entry.key);
-                    at.problem(format!("`{name}`: {}", invalid.message))
-                }))
-            });
+        let settled = whole.then(|| (kind.settle)(params.into())).and_then(|settled| {
+            self.problems.keep(settled.map_err(|invalid| {
+                let at = keys.get(invalid.param).map_or(at, |entry| &entry.key);
+                at.problem(format!("`{name}`: {}", invalid.message))
+            }))
+        });
         match settled {
             None => checked.stray_edges.extend(binder.edges),
             Some((params, threads)) => checked.settings.push(Arc::new(Setting {
@@ -218,9 +204,7 @@ impl<'a> Checker<'a> {
         let axes = sweeps.iter().map(|(name, levels)| {
             // A variant meets only the value of its own label on a sweep of its axis's name.
             let own = branch.labels.get(name);
-            let labels = levels
-                .keys()
-                .filter(move |l| own.is_none_or(|own| own == l));
+            let labels = levels.keys().filter(move |l| own.is_none_or(|own| own == l));
             labels.map(|label| (*name, label.as_str()))
         });
         let with_own = |choice: Vec<_>| choice.into_iter().chain(branch.labels.clone()).collect();
@@ -231,8 +215,6 @@ impl<'a> Checker<'a> {
 fn unknown_key(key: &str, entry: &Entry, branches: &[Branch]) -> Problem {
     let kinds = branches.iter().map(|b| b.kind.name).unique().join(" or ");
     let params = branches.iter().flat_map(|branch| &branch.kind.params);
-    let problem = entry
-        .key
-        .problem(format!("unknown key `{key}` for {kinds}"));
+    let problem = entry.key.problem(format!("unknown key `{key}` for {kinds}"));
     problem.hint(suggest(key, params.map(|param| &param.name)))
 }

@@ -32,11 +32,7 @@ impl Identity {
         for param in setting.kind.params.iter().filter(|param| param.resource) {
             params[&param.name] = Value::Null;
         }
-        Self {
-            kind: setting.kind.name.to_owned(),
-            code: setting.kind.code.to_owned(),
-            params,
-        }
+        Self { kind: setting.kind.name.to_owned(), code: setting.kind.code.to_owned(), params }
     }
 
     pub fn key(&self) -> Digest {

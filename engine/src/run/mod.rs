@@ -145,10 +145,7 @@ pub fn run(plan: &Plan, store: &Store, jobs: usize, observer: &dyn Observer) -> 
             key = Some(node.key);
             node.obtain(&pool, observer)
         });
-        obtained.unwrap_or_else(|error| Outcome::Failed {
-            key,
-            error: format!("{error:#}"),
-        })
+        obtained.unwrap_or_else(|error| Outcome::Failed { key, error: format!("{error:#}") })
     };
     let work = || {
         while let Some(id) = next() {
@@ -193,11 +190,8 @@ pub fn forecast(plan: &Plan, store: &Store) -> Result<Vec<Forecast>> {
         };
         let mut inputs = plan.graph.neighbors_directed(id, Incoming);
         let forecast = if inputs.all(|input| output(input).is_some()) {
-            let node = Ready::new(plan, store, id, |input| {
-                output(input).expect("checked above")
-            })?;
-            node.cached()?
-                .map_or(Forecast::WillRun(node.key), Forecast::Cached)
+            let node = Ready::new(plan, store, id, |input| output(input).expect("checked above"))?;
+            node.cached()?.map_or(Forecast::WillRun(node.key), Forecast::Cached)
         } else {
             Forecast::MayRun
         };

@@ -44,9 +44,7 @@ impl<'a> Ready<'a> {
         output: impl Fn(NodeId) -> Digest,
     ) -> Result<Self> {
         let files = plan[id].setting.files.iter();
-        let files: Vec<_> = files
-            .map(|f| store.snapshot(&f.path))
-            .collect::<Result<_>>()?;
+        let files: Vec<_> = files.map(|f| store.snapshot(&f.path)).collect::<Result<_>>()?;
         let digests: Vec<_> = files.iter().map(Snapshot::digest).collect();
         let identity = Identity::new(plan, id, &output, &digests);
         let folder = |input| json!(store.blob(output(input)).to_string_lossy());
@@ -94,30 +92,18 @@ impl<'a> Ready<'a> {
                 Event::Progress(_) | Event::Milestone(_) => {}
             }
         };
-        let job = Job {
-            out: claim.out(),
-            code: setting.kind.code,
-            listener: &listener,
-        };
+        let job = Job { out: claim.out(), code: setting.kind.code, listener: &listener };
         let start = Instant::now();
         (setting.kind.run)(self.params.clone(), &job)?;
         let seconds = start.elapsed().as_secs_f64();
 
         for (file, before) in setting.files.iter().zip(&self.files) {
             let unchanged = Snapshot::take(&file.path, before)? == *before;
-            ensure!(
-                unchanged,
-                "{} changed while it was read",
-                file.path.display()
-            );
+            ensure!(unchanged, "{} changed while it was read", file.path.display());
         }
         let (stats, warnings) = said.into_inner().expect("nothing panics under this lock");
-        let record = claim.publish(Details {
-            identity: self.identity.clone(),
-            seconds,
-            stats,
-            warnings,
-        })?;
+        let record =
+            claim.publish(Details { identity: self.identity.clone(), seconds, stats, warnings })?;
         Ok(Outcome::Ran(self.finished(record)))
     }
 

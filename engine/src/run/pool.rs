@@ -52,11 +52,7 @@ impl Pool {
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        *self
-            .pool
-            .free
-            .lock()
-            .expect("nothing panics under this lock") += self.weight;
+        *self.pool.free.lock().expect("nothing panics under this lock") += self.weight;
         self.pool.returned.notify_all();
     }
 }

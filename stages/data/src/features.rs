@@ -61,11 +61,7 @@ impl Artifact for Features {
     fn open(folder: &Path) -> Result<Self> {
         let (table, Header { synthetic, shape }) = Table::open(&folder.join(FILE))?;
         let samples = Samples::read(&table, synthetic);
-        Ok(Self {
-            samples,
-            shape,
-            table,
-        })
+        Ok(Self { samples, shape, table })
     }
 }
 

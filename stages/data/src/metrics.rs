@@ -41,18 +41,12 @@ impl Metric {
 
     /// The share that `hits` are of `total`.
     pub fn rate(name: &str, label: &str, hits: u64, total: u64) -> Self {
-        Self {
-            counts: Some((hits, total)),
-            ..Self::new(name, label, hits as f64 / total as f64)
-        }
+        Self { counts: Some((hits, total)), ..Self::new(name, label, hits as f64 / total as f64) }
     }
 
     /// Puts the figure in a report's first table.
     pub fn headline(self) -> Self {
-        Self {
-            headline: true,
-            ..self
-        }
+        Self { headline: true, ..self }
     }
 }
 
@@ -87,9 +81,6 @@ impl Artifact for Metrics {
 impl Metrics {
     /// Writes the job's output.
     pub fn write(&self, job: &Job) -> Result<()> {
-        Ok(fs_err::write(
-            job.out().join(FILE),
-            to_versioned_json(self)?,
-        )?)
+        Ok(fs_err::write(job.out().join(FILE), to_versioned_json(self)?)?)
     }
 }

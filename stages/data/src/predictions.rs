@@ -43,10 +43,7 @@ impl Prediction<'_> {
     /// The position of the likeliest class, the first on a tie, and its probability.
     pub fn best(&self) -> (usize, f32) {
         let classes = self.probabilities.iter().copied().enumerate();
-        classes.fold(
-            (0, f32::MIN),
-            |best, next| if next.1 > best.1 { next } else { best },
-        )
+        classes.fold((0, f32::MIN), |best, next| if next.1 > best.1 { next } else { best })
     }
 }
 
@@ -72,11 +69,7 @@ impl Artifact for Predictions {
     fn open(folder: &Path) -> Result<Self> {
         let (table, Header { synthetic, classes }) = Table::open(&folder.join(FILE))?;
         let samples = Samples::read(&table, synthetic);
-        Ok(Self {
-            samples,
-            classes,
-            table,
-        })
+        Ok(Self { samples, classes, table })
     }
 }
 
@@ -118,11 +111,7 @@ impl Predictions {
             );
             Ok(prediction)
         });
-        table::write(
-            &job.out().join(FILE),
-            &Header { synthetic, classes },
-            checked,
-        )
+        table::write(&job.out().join(FILE), &Header { synthetic, classes }, checked)
     }
 }
 

@@ -30,10 +30,7 @@ impl Sample {
     pub(crate) fn columns<'a>(samples: impl Iterator<Item = &'a Self> + Clone) -> Vec<Column> {
         let ids = StringArray::from_iter_values(samples.clone().map(|sample| &sample.id));
         let classes: StringArray = samples.map(|sample| sample.class.as_deref()).collect();
-        vec![
-            ("id", Arc::new(ids), false),
-            ("class", Arc::new(classes), true),
-        ]
+        vec![("id", Arc::new(ids), false), ("class", Arc::new(classes), true)]
     }
 }
 

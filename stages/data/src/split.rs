@@ -58,27 +58,14 @@ impl Split {
     pub fn write(&self, job: &Job) -> Result<()> {
         let synthetic = self.samples.synthetic;
         let header = Header { synthetic };
-        table::write(
-            &job.out().join(SAMPLES),
-            &header,
-            self.samples.iter().map(Ok),
-        )?;
-        table::write(
-            &job.out().join(PROBLEMS),
-            &header,
-            self.problems.iter().map(Ok),
-        )
+        table::write(&job.out().join(SAMPLES), &header, self.samples.iter().map(Ok))?;
+        table::write(&job.out().join(PROBLEMS), &header, self.problems.iter().map(Ok))
     }
 
     /// The classes of the rows in use: sites in the samples' order, and the unmonitored last.
     pub fn classes(&self) -> IndexSet<Class> {
         let mut used = vec![false; self.samples.len()];
-        for Problem {
-            train,
-            validation,
-            test,
-        } in &self.problems
-        {
+        for Problem { train, validation, test } in &self.problems {
             let rows = train.iter().chain(validation).chain(test);
             rows.for_each(|&row| used[row as usize] = true);
         }

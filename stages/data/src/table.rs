@@ -61,9 +61,7 @@ pub(crate) fn write_parallel<R: Row>(
 ) -> Result<()> {
     let mut writer = create::<R>(path, header)?;
     let mut flush = |batches: Vec<Result<RecordBatch>>| -> Result<()> {
-        batches
-            .into_iter()
-            .try_for_each(|batch| Ok(writer.write(&batch?)?))
+        batches.into_iter().try_for_each(|batch| Ok(writer.write(&batch?)?))
     };
     let make = |&start: &usize| {
         let rows = (start..count.min(start + BATCH_ROWS)).map(&row);
@@ -160,9 +158,7 @@ impl Table {
 
     pub fn text(&self, column: &str, row: usize) -> Option<&str> {
         let (array, row) = self.locate(column, row);
-        array
-            .is_valid(row)
-            .then(|| array.as_string::<i32>().value(row))
+        array.is_valid(row).then(|| array.as_string::<i32>().value(row))
     }
 
     /// The items of all the lists in a part of `column`, and those of `row` among them.
@@ -170,10 +166,7 @@ impl Table {
         let (array, row) = self.locate(column, row);
         let lists = array.as_list::<i32>();
         let offsets = lists.value_offsets();
-        (
-            lists.values(),
-            offsets[row] as usize..offsets[row + 1] as usize,
-        )
+        (lists.values(), offsets[row] as usize..offsets[row + 1] as usize)
     }
 
     pub fn slice<T: ArrowPrimitiveType>(&self, column: &str, row: usize) -> &[T::Native] {
@@ -182,10 +175,7 @@ impl Table {
     }
 }
 
-#[expect(
-    unsafe_code,
-    reason = "neither mapping a file nor lending it to Arrow has a safe form"
-)]
+#[expect(unsafe_code, reason = "neither mapping a file nor lending it to Arrow has a safe form")]
 fn map(path: &Path) -> Result<Buffer> {
     // SAFETY: the cache's files are read-only, and are replaced by rename but never rewritten.
     let map = unsafe { memmap2::Mmap::map(File::open(path)?.file())? };

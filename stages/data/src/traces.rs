@@ -45,20 +45,12 @@ pub struct Cell {
 impl Cell {
     /// A cell that carries data.
     pub fn real(time_ns: i64, direction: Direction) -> Self {
-        Self {
-            time_ns,
-            direction,
-            dummy: false,
-        }
+        Self { time_ns, direction, dummy: false }
     }
 
     /// A cell of padding.
     pub fn dummy(time_ns: i64, direction: Direction) -> Self {
-        Self {
-            time_ns,
-            direction,
-            dummy: true,
-        }
+        Self { time_ns, direction, dummy: true }
     }
 
     /// Its time in seconds.
@@ -100,21 +92,11 @@ impl Traces {
         let times = self.table.slice::<Int64Type>("time_ns", row);
         let signs = self.table.slice::<Int8Type>("direction", row);
         let cell = |(&time, &sign)| {
-            Cell::real(
-                time,
-                if sign > 0i8 {
-                    Direction::Out
-                } else {
-                    Direction::In
-                },
-            )
+            Cell::real(time, if sign > 0i8 { Direction::Out } else { Direction::In })
         };
         let mut cells: Vec<_> = times.iter().zip(signs).map(cell).collect();
         let (dummies, range) = self.table.list("dummy", row);
-        let dummies = dummies
-            .as_boolean()
-            .values()
-            .slice(range.start, range.len());
+        let dummies = dummies.as_boolean().values().slice(range.start, range.len());
         dummies.set_indices().for_each(|i| cells[i].dummy = true);
         cells
     }
@@ -126,13 +108,7 @@ impl Traces {
         count: usize,
         trace: impl Fn(usize) -> Result<(Sample, Vec<Cell>)> + Sync,
     ) -> Result<()> {
-        table::write_parallel(
-            &job.out().join(FILE),
-            &Header { synthetic },
-            job,
-            count,
-            trace,
-        )
+        table::write_parallel(&job.out().join(FILE), &Header { synthetic }, job, count, trace)
     }
 
     /// Writes what `defend` makes of each trace, in parallel.
@@ -164,10 +140,7 @@ impl Traces {
     ) -> Result<(Sample, Vec<Cell>)> {
         let sample = &self.samples[row];
         let cells = defend(sample, self.cells(row));
-        Ok((
-            sample.clone(),
-            cells.with_context(|| format!("trace {}", sample.id))?,
-        ))
+        Ok((sample.clone(), cells.with_context(|| format!("trace {}", sample.id))?))
     }
 }
 
@@ -181,10 +154,7 @@ impl Row for (Sample, Vec<Cell>) {
             times.extend(cells.iter().map(|cell| cell.time_ns));
             signs.extend(cells.iter().map(|cell| cell.direction as i8));
             for word in cells.chunks(64) {
-                let bits = word
-                    .iter()
-                    .rev()
-                    .fold(0, |bits, c| bits << 1 | u64::from(c.dummy));
+                let bits = word.iter().rev().fold(0, |bits, c| bits << 1 | u64::from(c.dummy));
                 dummies.append_word(bits, word.len());
             }
         }

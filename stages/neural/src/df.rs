@@ -38,11 +38,7 @@ impl Stage for Df {
     type Output = Predictions;
 
     fn settle(&mut self) -> Result<(), Invalid> {
-        self.training.settle(Published {
-            epochs: 30,
-            batch_size: 128,
-            learning_rate: 0.002,
-        })
+        self.training.settle(Published { epochs: 30, batch_size: 128, learning_rate: 0.002 })
     }
 
     fn threads(&self) -> Threads {

@@ -91,11 +91,7 @@ impl Training {
         self.epochs.get_or_insert(epochs);
         self.batch_size.get_or_insert(paper.batch_size);
         let rate = *self.learning_rate.get_or_insert(rate);
-        Invalid::unless(
-            rate > 0.0,
-            "learning_rate",
-            "`learning_rate` must be above 0",
-        )
+        Invalid::unless(rate > 0.0, "learning_rate", "`learning_rate` must be above 0")
     }
 
     /// How many cores to train on.

@@ -37,11 +37,7 @@ impl Stage for VarCnn {
     type Output = Predictions;
 
     fn settle(&mut self) -> Result<(), Invalid> {
-        self.training.settle(Published {
-            epochs: 150,
-            batch_size: 50,
-            learning_rate: 0.001,
-        })
+        self.training.settle(Published { epochs: 150, batch_size: 50, learning_rate: 0.001 })
     }
 
     fn threads(&self) -> Threads {

@@ -47,22 +47,15 @@ type Point<'a> = Vec<Option<&'a str>>;
 
 impl Table {
     pub(crate) fn headline(measured: &[Measured]) -> Self {
-        let all = measured
-            .iter()
-            .flat_map(|node| node.labels.keys().map(String::as_str));
+        let all = measured.iter().flat_map(|node| node.labels.keys().map(String::as_str));
         let mut axes: IndexSet<_> = all.collect();
-        let across = axes
-            .iter()
-            .copied()
-            .find(|axis| goes_across(axis, measured));
+        let across = axes.iter().copied().find(|axis| goes_across(axis, measured));
         axes.retain(|&axis| Some(axis) != across);
 
         let (mut columns, mut cells) = (IndexSet::new(), IndexMap::<Point, HashMap<_, _>>::new());
         for node in measured {
             let label = |axis: &str| node.labels.get(axis).map(String::as_str);
-            let row = cells
-                .entry(axes.iter().map(|axis| label(axis)).collect())
-                .or_default();
+            let row = cells.entry(axes.iter().map(|axis| label(axis)).collect()).or_default();
             for metric in node.metrics.metrics.iter().filter(|metric| metric.headline) {
                 let (column, _) = columns.insert_full(Column {
                     input: node.input,
@@ -74,22 +67,13 @@ impl Table {
         }
 
         // A node that lacks an axis, as an overhead lacks the threshold, shows in each row of it.
-        let masks: IndexSet<Vec<bool>> = cells
-            .keys()
-            .map(|p| p.iter().map(Option::is_some).collect())
-            .collect();
+        let masks: IndexSet<Vec<bool>> =
+            cells.keys().map(|p| p.iter().map(Option::is_some).collect()).collect();
         let coarser = |point: &Point| {
             let masked = |mask: &Vec<bool>| {
-                point
-                    .iter()
-                    .zip(mask)
-                    .map(|(l, &keep)| l.filter(|_| keep))
-                    .collect()
+                point.iter().zip(mask).map(|(l, &keep)| l.filter(|_| keep)).collect()
             };
-            masks
-                .iter()
-                .filter_map(|mask| cells.get_index_of::<Point>(&masked(mask)))
-                .collect_vec()
+            masks.iter().filter_map(|mask| cells.get_index_of::<Point>(&masked(mask))).collect_vec()
         };
         let sources = cells.keys().map(coarser).collect_vec();
         let others = sources
@@ -97,27 +81,13 @@ impl Table {
             .enumerate()
             .flat_map(|(own, all)| all.iter().filter(move |&&p| p != own));
         let covered: HashSet<_> = others.collect();
-        let rows = cells
-            .keys()
-            .zip(&sources)
-            .enumerate()
-            .filter(|(own, _)| !covered.contains(own));
+        let rows = cells.keys().zip(&sources).enumerate().filter(|(own, _)| !covered.contains(own));
         let rows = rows.map(|(own, (point, sources))| {
-            let cell = |column| {
-                [own]
-                    .iter()
-                    .chain(sources)
-                    .find_map(|&p| cells[p].get(&column))
-                    .cloned()
-            };
+            let cell =
+                |column| [own].iter().chain(sources).find_map(|&p| cells[p].get(&column)).cloned();
             Row {
-                labels: point
-                    .iter()
-                    .map(|label| label.unwrap_or_default().to_owned())
-                    .collect(),
-                cells: (0..columns.len())
-                    .map(|column| cell(column).unwrap_or_default())
-                    .collect(),
+                labels: point.iter().map(|label| label.unwrap_or_default().to_owned()).collect(),
+                cells: (0..columns.len()).map(|column| cell(column).unwrap_or_default()).collect(),
             }
         });
         Self {
@@ -129,28 +99,19 @@ impl Table {
 
     /// Heads the columns with their stages' names, where two stages have the same figure.
     pub(crate) fn name_stages(&mut self, stages: &[&str]) {
-        if self
-            .columns
-            .iter()
-            .map(|column| (&column.group, &column.label))
-            .all_unique()
-        {
+        if self.columns.iter().map(|column| (&column.group, &column.label)).all_unique() {
             return;
         }
         for column in &mut self.columns {
-            column.group = format!("{} {}", stages[column.input], column.group)
-                .trim_end()
-                .to_owned();
+            column.group =
+                format!("{} {}", stages[column.input], column.group).trim_end().to_owned();
         }
     }
 }
 
 /// A few named things, which some stage does not depend on: attacks, beside a defense's overheads.
 fn goes_across(axis: &str, measured: &[Measured]) -> bool {
-    let labels: HashSet<_> = measured
-        .iter()
-        .filter_map(|node| node.labels.get(axis))
-        .collect();
+    let labels: HashSet<_> = measured.iter().filter_map(|node| node.labels.get(axis)).collect();
     let named = labels.iter().any(|label| label.parse::<f64>().is_err());
     let mut stages = measured.chunk_by(|a, b| a.input == b.input);
     let lacking = stages.any(|nodes| nodes.iter().all(|node| !node.labels.contains_key(axis)));
@@ -163,11 +124,7 @@ fn percent(value: Option<f64>) -> String {
         return "n/a".to_owned();
     };
     let margin = percent.abs().min((100.0 - percent).abs());
-    let places = if margin > 1e-6 && margin < 0.1 {
-        1 - margin.log10().floor() as i32
-    } else {
-        1
-    };
+    let places = if margin > 1e-6 && margin < 0.1 { 1 - margin.log10().floor() as i32 } else { 1 };
     format!("{percent:.*}%", places as usize)
 }
 
@@ -178,9 +135,6 @@ mod tests {
     #[test]
     fn a_rare_event_is_not_rounded_away() {
         let shown = [0.0, 0.00004, 0.011, 0.99996, 1.0, 1.775].map(|value| percent(Some(value)));
-        assert_eq!(
-            shown,
-            ["0.0%", "0.0040%", "1.1%", "99.9960%", "100.0%", "177.5%"]
-        );
+        assert_eq!(shown, ["0.0%", "0.0040%", "1.1%", "99.9960%", "100.0%", "177.5%"]);
     }
 }

@@ -29,32 +29,18 @@ impl Stage for Report {
     type Output = Summary;
 
     fn settle(&mut self) -> Result<(), Invalid> {
-        Invalid::unless(
-            !self.results.is_empty(),
-            "results",
-            "`results` needs at least one edge",
-        )
+        Invalid::unless(!self.results.is_empty(), "results", "`results` needs at least one edge")
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let mut measured = Vec::new();
         for (input, gathered) in self.results.iter().enumerate() {
             for (labels, metrics) in gathered.nodes() {
-                measured.push(Measured {
-                    input,
-                    labels: labels.clone(),
-                    metrics: metrics.open()?,
-                });
+                measured.push(Measured { input, labels: labels.clone(), metrics: metrics.open()? });
             }
         }
-        let summary = Summary {
-            notes: self.notes.clone(),
-            ..Summary::of(&measured)
-        };
-        Ok(fs_err::write(
-            job.out().join(FILE),
-            to_versioned_json(&summary)?,
-        )?)
+        let summary = Summary { notes: self.notes.clone(), ..Summary::of(&measured) };
+        Ok(fs_err::write(job.out().join(FILE), to_versioned_json(&summary)?)?)
     }
 }
 
@@ -78,10 +64,7 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(measured: &[Measured]) -> Self {
-        Self {
-            headline: Table::headline(measured),
-            notes: Vec::new(),
-        }
+        Self { headline: Table::headline(measured), notes: Vec::new() }
     }
 }
 

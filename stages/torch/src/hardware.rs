@@ -56,10 +56,7 @@ fn offers_gpu() -> bool {
 
 fn prepare_gpu() -> Result<bool> {
     shim::load_cuda()?;
-    ensure!(
-        Cuda::is_available(),
-        "LibTorch finds no CUDA device, or no driver new enough"
-    );
+    ensure!(Cuda::is_available(), "LibTorch finds no CUDA device, or no driver new enough");
     shim::prepare_gpu()
 }
 

@@ -37,16 +37,10 @@ impl Rows {
         ensure!(
             standardised != matches!(features.shape, Shape::Sequence { .. }),
             "`{name}` must be {}",
-            if standardised {
-                "columns, as from features.metadata"
-            } else {
-                "a features.sequence"
-            }
+            if standardised { "columns, as from features.metadata" } else { "a features.sequence" }
         );
         let (mut starts, mut ends) = (Vec::new(), Vec::new());
-        let total: usize = (0..samples.len())
-            .map(|row| features.row(row).len() + 1)
-            .sum();
+        let total: usize = (0..samples.len()).map(|row| features.row(row).len() + 1).sum();
         let mut values = Vec::with_capacity(total);
         for row in 0..samples.len() {
             starts.push(values.len() as i64);
@@ -78,9 +72,7 @@ impl Rows {
     /// The scale as part of a saved model.
     pub fn named(&self, scale: &Scale) -> Vec<(String, Tensor)> {
         let parts = ["mean", "deviation"].iter().zip(scale.iter().flatten());
-        parts
-            .map(|(part, t)| (format!("scale.{}.{part}", self.name), t.shallow_clone()))
-            .collect()
+        parts.map(|(part, t)| (format!("scale.{}.{part}", self.name), t.shallow_clone())).collect()
     }
 
     /// These rows as `[rows, width]`. Positions past a row's end all read its zero.

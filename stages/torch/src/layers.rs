@@ -48,9 +48,7 @@ impl<'a> Pass<'a> {
         let gradients: Vec<_> = gradients.iter().map(|g| g.reshape([-1])).collect();
         // One type at a time: joining mixed types copies the pieces one by one.
         let groups = gradients.chunk_by(|a, b| a.kind() == b.kind());
-        let groups: Vec<_> = groups
-            .map(|g| Tensor::cat(g, 0).to_kind(Kind::Float))
-            .collect();
+        let groups: Vec<_> = groups.map(|g| Tensor::cat(g, 0).to_kind(Kind::Float)).collect();
         Tensor::cat(&groups, 0)
     }
 
@@ -76,12 +74,7 @@ struct Norm {
 impl Norm {
     fn new(layout: &mut Layout, name: &str, channels: i64, style: Style) -> Self {
         let mut constant = |part: &str, value, group| {
-            layout.parameter(
-                format!("{name}.{part}"),
-                &[channels],
-                Init::Constant(value),
-                group,
-            )
+            layout.parameter(format!("{name}.{part}"), &[channels], Init::Constant(value), group)
         };
         Self {
             bias: style.bias.then(|| constant("bias", 0.0, Group::Inert)),
@@ -94,10 +87,7 @@ impl Norm {
     }
 
     fn apply(&self, pass: &Pass, x: &Tensor) -> Tensor {
-        let (mean, variance) = (
-            &pass.statistics[self.mean.0],
-            &pass.statistics[self.variance.0],
-        );
+        let (mean, variance) = (&pass.statistics[self.mean.0], &pass.statistics[self.variance.0]);
         let (mean, momentum) = match (pass.mode, self.bias) {
             (Mode::Train { momentum, .. }, _) => (mean.shallow_clone(), momentum),
             (Mode::Test, Some(bias)) => (mean - pass.get(bias), 0.0),
@@ -126,11 +116,7 @@ pub struct Style {
 
 impl Style {
     /// Keras's defaults.
-    pub const KERAS: Self = Self {
-        init: Init::GlorotUniform,
-        bias: true,
-        epsilon: 1e-3,
-    };
+    pub const KERAS: Self = Self { init: Init::GlorotUniform, bias: true, epsilon: 1e-3 };
 }
 
 /// The positions that one output of a convolution reads.
@@ -175,13 +161,7 @@ impl Window {
     /// The greatest value in each window. Padding never counts as one.
     pub fn max_pool(self, x: &Tensor) -> Tensor {
         let (left, right) = self.padding(x.size()[3]);
-        x.max_pool2d(
-            [1, self.kernel],
-            [1, self.stride],
-            [0, left],
-            [1, 1],
-            right > left,
-        )
+        x.max_pool2d([1, self.kernel], [1, self.stride], [0, left], [1, 1], right > left)
     }
 }
 
@@ -201,11 +181,7 @@ impl Conv {
         style: Style,
     ) -> Self {
         // A single channel is the raw input, and timestamps do not survive bfloat16's 8 bits.
-        let group = if inputs == 1 {
-            Group::Exact
-        } else {
-            Group::Cast
-        };
+        let group = if inputs == 1 { Group::Exact } else { Group::Cast };
         let shape = [outputs, window.kernel, inputs];
         Self {
             weight: layout.parameter(format!("{name}.weight"), &shape, style.init, group),
@@ -215,9 +191,7 @@ impl Conv {
     }
 
     pub fn apply(&self, pass: &Pass, x: &Tensor) -> Tensor {
-        let Window {
-            stride, dilation, ..
-        } = self.window;
+        let Window { stride, dilation, .. } = self.window;
         let (left, right) = self.window.padding(x.size()[3]);
         // The kernels pad both sides alike; anything else costs a copy.
         let (x, own) = match left == right {
@@ -225,14 +199,7 @@ impl Conv {
             false => (x.constant_pad_nd([left, right]), 0),
         };
         let weight = channels_last(&pass.get(self.weight).to_kind(x.kind()));
-        let y = x.conv2d(
-            &weight,
-            None::<Tensor>,
-            [1, stride],
-            [0, own],
-            [1, dilation],
-            1,
-        );
+        let y = x.conv2d(&weight, None::<Tensor>, [1, stride], [0, own], [1, dilation], 1);
         self.norm.apply(pass, &y)
     }
 
@@ -241,11 +208,8 @@ impl Conv {
     pub fn apply_to_input(&self, pass: &Pass, x: &Tensor) -> Tensor {
         let (left, right) = self.window.padding(x.size()[1]);
         let windows =
-            x.constant_pad_nd([left, right])
-                .unfold(1, self.window.kernel, self.window.stride);
-        let y = windows
-            .contiguous()
-            .matmul(&pass.get(self.weight).squeeze_dim(2).tr());
+            x.constant_pad_nd([left, right]).unfold(1, self.window.kernel, self.window.stride);
+        let y = windows.contiguous().matmul(&pass.get(self.weight).squeeze_dim(2).tr());
         self.norm.apply(pass, &channels_last(&y))
     }
 }
@@ -284,9 +248,7 @@ impl Dense {
     }
 
     pub fn apply(&self, pass: &Pass, x: &Tensor) -> Tensor {
-        let y = self
-            .norm
-            .apply(pass, &x.linear(pass.get(self.weight), None::<Tensor>));
+        let y = self.norm.apply(pass, &x.linear(pass.get(self.weight), None::<Tensor>));
         pass.dropout(&y.relu(), self.dropout)
     }
 }
@@ -309,7 +271,6 @@ impl Logits {
     }
 
     pub fn apply(&self, pass: &Pass, x: &Tensor) -> Tensor {
-        x.to_kind(Kind::Float)
-            .linear(pass.get(self.weight), Some(pass.get(self.bias)))
+        x.to_kind(Kind::Float).linear(pass.get(self.weight), Some(pass.get(self.bias)))
     }
 }

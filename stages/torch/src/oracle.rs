@@ -30,30 +30,19 @@ fn ask_pytorch(kind: &str, params: &Value, length: i64) -> HashMap<String, Tenso
     let file = tempfile::NamedTempFile::new().unwrap();
     let status = Command::new(python)
         .arg(here.join("tests/oracle.py"))
-        .args([
-            kind,
-            &params.to_string(),
-            &length.to_string(),
-            &CLASSES.to_string(),
-        ])
+        .args([kind, &params.to_string(), &length.to_string(), &CLASSES.to_string()])
         .arg(file.path())
         .status()
         .expect("`make test` installs PyTorch");
     assert!(status.success());
-    Tensor::read_safetensors(file.path())
-        .unwrap()
-        .into_iter()
-        .collect()
+    Tensor::read_safetensors(file.path()).unwrap().into_iter().collect()
 }
 
 fn assert_close(what: &str, ours: &Tensor, theirs: &Tensor, tolerance: f64) {
     assert_eq!(ours.size(), theirs.size(), "{what}");
     let error = (ours.to(Device::Cpu) - theirs).norm().double_value(&[]);
     let size = theirs.norm().double_value(&[]);
-    assert!(
-        error <= tolerance * size + 1e-6,
-        "{what}: off by {error} in {size}"
-    );
+    assert!(error <= tolerance * size + 1e-6, "{what}: off by {error} in {size}");
 }
 
 fn compare<S: Trainable>(params: Value, widths: &[i64]) {
@@ -67,13 +56,7 @@ fn compare<S: Trainable>(params: Value, widths: &[i64]) {
     }
     let weights = layout.draw(&mut Rng::seed_from_u64(0), device);
     let named = layout.named(&weights);
-    assert_eq!(
-        named.len(),
-        theirs
-            .keys()
-            .filter(|name| name.starts_with("weight/"))
-            .count()
-    );
+    assert_eq!(named.len(), theirs.keys().filter(|name| name.starts_with("weight/")).count());
     for (name, mut ours) in named {
         ours.copy_(&theirs[&format!("weight/{name}")]);
     }
@@ -81,17 +64,9 @@ fn compare<S: Trainable>(params: Value, widths: &[i64]) {
     let inputs: Vec<_> = inputs.collect();
 
     let pass = Pass::new(&layout, &weights, Kind::Float, Mode::Test);
-    assert_close(
-        "test logits",
-        &network.forward(&pass, &inputs),
-        &theirs["test"],
-        1e-4,
-    );
+    assert_close("test logits", &network.forward(&pass, &inputs), &theirs["test"], 1e-4);
 
-    let mode = Mode::Train {
-        momentum: 0.01,
-        dropout: false,
-    };
+    let mode = Mode::Train { momentum: 0.01, dropout: false };
     let pass = Pass::new(&layout, &weights, Kind::Float, mode);
     let logits = network.forward(&pass, &inputs);
     assert_close("training logits", &logits, &theirs["train"], 1e-4);
@@ -131,19 +106,11 @@ fn df_agrees_with_unpadded_pools() {
 fn parameter_counts_are_the_published_networks() {
     fn count<S: Trainable>(params: Value, widths: &[i64], classes: i64) -> i64 {
         let mut layout = Layout::default();
-        stage::<S>(params)
-            .build(&mut layout, widths, classes)
-            .unwrap();
+        stage::<S>(params).build(&mut layout, widths, classes).unwrap();
         layout.len(..)
     }
-    assert_eq!(
-        count::<VarCnn>(json!({ "metadata": "" }), &[5000, 7], 101),
-        4_408_576 + 1025 * 101
-    );
-    assert_eq!(
-        count::<VarCnn>(json!({}), &[5000], 101),
-        3_848_128 + 513 * 101
-    );
+    assert_eq!(count::<VarCnn>(json!({ "metadata": "" }), &[5000, 7], 101), 4_408_576 + 1025 * 101);
+    assert_eq!(count::<VarCnn>(json!({}), &[5000], 101), 3_848_128 + 513 * 101);
     assert_eq!(count::<Df>(json!({}), &[5000], 95), 3_930_176 + 513 * 95);
     let unpadded = count::<Df>(json!({ "pad_pools": false }), &[5000], 95);
     assert_eq!(unpadded, 3_930_176 - (5120 - 4608) * 512 + 513 * 95);

@@ -83,12 +83,7 @@ impl Layout {
         group: Group,
     ) -> ParameterId {
         let shape = shape.to_vec();
-        self.parameters.push(Parameter {
-            name,
-            shape,
-            init,
-            group,
-        });
+        self.parameters.push(Parameter { name, shape, init, group });
         ParameterId(self.parameters.len() - 1)
     }
 
@@ -128,11 +123,7 @@ impl Layout {
         let cast = flat.narrow(0, 0, self.len(..=Group::Cast)).to_kind(kind);
         let mut starts = [Group::Cast, Group::Exact, Group::Inert].map(|group| self.len(..group));
         let view = |parameter: &Parameter| {
-            let buffer = if parameter.group == Group::Cast {
-                &cast
-            } else {
-                flat
-            };
+            let buffer = if parameter.group == Group::Cast { &cast } else { flat };
             let start = &mut starts[parameter.group as usize];
             let view = buffer.narrow(0, *start, parameter.len());
             *start += parameter.len();
@@ -149,17 +140,10 @@ impl Layout {
 
     /// Views of all the weights by name, shaped as PyTorch's layers have them.
     pub fn named(&self, weights: &Weights) -> Vec<(&str, Tensor)> {
-        let parameters = self
-            .parameters(&weights.parameters, Kind::Float)
-            .into_iter();
+        let parameters = self.parameters(&weights.parameters, Kind::Float).into_iter();
         let parameters = parameters.map(|p| if p.dim() == 3 { p.transpose(1, 2) } else { p });
-        let names = self
-            .parameters
-            .iter()
-            .map(|parameter| parameter.name.as_str());
+        let names = self.parameters.iter().map(|parameter| parameter.name.as_str());
         let names = names.chain(self.statistics.iter().map(|(name, _)| name.as_str()));
-        names
-            .zip(parameters.chain(self.statistics(&weights.statistics)))
-            .collect()
+        names.zip(parameters.chain(self.statistics(&weights.statistics))).collect()
     }
 }

@@ -11,16 +11,8 @@ pub const TRACE_A: &str = "0+ 100- 250- 500+ 900- 1000- 1400- 2200+ 2300- 3500-"
 
 pub fn read(text: &str) -> Vec<Cell> {
     let cell = |word: &str| Cell {
-        time_ns: word
-            .trim_matches(['(', ')', '+', '-'])
-            .parse::<i64>()
-            .unwrap()
-            * 1_000_000,
-        direction: if word.contains('+') {
-            Direction::Out
-        } else {
-            Direction::In
-        },
+        time_ns: word.trim_matches(['(', ')', '+', '-']).parse::<i64>().unwrap() * 1_000_000,
+        direction: if word.contains('+') { Direction::Out } else { Direction::In },
         dummy: word.starts_with('('),
     };
     text.split_whitespace().map(cell).collect()
@@ -28,17 +20,9 @@ pub fn read(text: &str) -> Vec<Cell> {
 
 pub fn write(cells: &[Cell]) -> String {
     let word = |cell: &Cell| {
-        let sign = if cell.direction == Direction::Out {
-            '+'
-        } else {
-            '-'
-        };
+        let sign = if cell.direction == Direction::Out { '+' } else { '-' };
         let word = format!("{}{sign}", cell.time_ns as f64 / 1e6);
-        if cell.dummy {
-            format!("({word})")
-        } else {
-            word
-        }
+        if cell.dummy { format!("({word})") } else { word }
     };
     cells.iter().map(word).join(" ")
 }

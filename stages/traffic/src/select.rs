@@ -39,20 +39,10 @@ impl Stage for Select {
         let id = |&row: &usize| samples[row].id.clone();
         let (sites, mut rows) = samples.by_site();
         let mut sites = sites.into_iter().collect_vec();
-        self.keep(
-            &mut sites,
-            ("sites", self.sites),
-            "the data",
-            |(site, _)| site.to_string(),
-        )?;
+        self.keep(&mut sites, ("sites", self.sites), "the data", |(site, _)| site.to_string())?;
         self.keep(&mut rows, ("unmonitored", self.unmonitored), "the data", id)?;
         for (site, mut visits) in sites {
-            self.keep(
-                &mut visits,
-                ("per_site", self.per_site),
-                &format!("site {site}"),
-                id,
-            )?;
+            self.keep(&mut visits, ("per_site", self.per_site), &format!("site {site}"), id)?;
             rows.extend(visits);
         }
         ensure!(!rows.is_empty(), "no trace is left");
@@ -75,10 +65,7 @@ impl Select {
     ) -> Result<()> {
         let Some(count) = count else { return Ok(()) };
         let had = items.len();
-        ensure!(
-            count <= had,
-            "`{param}` is {count}, but {owner} has only {had}"
-        );
+        ensure!(count <= had, "`{param}` is {count}, but {owner} has only {had}");
         if self.shuffle {
             self.random.shuffle::<Self, _>(items, subject);
         }

@@ -61,13 +61,7 @@ struct Counts {
 
 impl Counts {
     fn metrics(self, base_rate: f64) -> Vec<Metric> {
-        let Self {
-            monitored,
-            unmonitored,
-            tp,
-            wp,
-            fp,
-        } = self;
+        let Self { monitored, unmonitored, tp, wp, fp } = self;
         // With no page that could be a false positive, a precision of 1 would mean nothing.
         let precision = |name, label, hits| match unmonitored {
             0 => Metric::new(name, label, f64::NAN),
@@ -128,30 +122,14 @@ impl Curve {
 
     fn detail(&self, base_rate: f64) -> Detail {
         let counted = ["threshold", "tp", "wp", "fp", "monitored", "unmonitored"].map(String::from);
-        let rates = self
-            .none
-            .metrics(base_rate)
-            .into_iter()
-            .map(|rate| rate.name);
-        let from_zero = [(0.0, self.at(0.0))]
-            .into_iter()
-            .chain(self.steps.iter().rev().copied());
+        let rates = self.none.metrics(base_rate).into_iter().map(|rate| rate.name);
+        let from_zero = [(0.0, self.at(0.0))].into_iter().chain(self.steps.iter().rev().copied());
         let rows = from_zero.map(|(threshold, c)| {
             let counted = [c.tp, c.wp, c.fp, c.monitored, c.unmonitored].map(|n| json!(n));
-            let rates = c
-                .metrics(base_rate)
-                .into_iter()
-                .map(|rate| json!(rate.value));
-            [json!(threshold)]
-                .into_iter()
-                .chain(counted)
-                .chain(rates)
-                .collect()
+            let rates = c.metrics(base_rate).into_iter().map(|rate| json!(rate.value));
+            [json!(threshold)].into_iter().chain(counted).chain(rates).collect()
         });
-        Detail {
-            columns: counted.into_iter().chain(rates).collect(),
-            rows: rows.collect(),
-        }
+        Detail { columns: counted.into_iter().chain(rates).collect(), rows: rows.collect() }
     }
 }
 
@@ -166,38 +144,15 @@ mod tests {
 
     #[test]
     fn rates_follow_their_definitions() {
-        let counts = Counts {
-            monitored: 100,
-            unmonitored: 1000,
-            tp: 80,
-            wp: 5,
-            fp: 10,
-        };
-        assert_eq!(
-            values(counts),
-            [0.85, 0.8, 0.01, 0.894737, 0.888889, 0.842105].map(Some)
-        );
+        let counts = Counts { monitored: 100, unmonitored: 1000, tp: 80, wp: 5, fp: 10 };
+        assert_eq!(values(counts), [0.85, 0.8, 0.01, 0.894737, 0.888889, 0.842105].map(Some));
     }
 
     #[test]
     fn a_rate_of_nothing_is_undefined() {
-        let silent = Counts {
-            monitored: 10,
-            unmonitored: 10,
-            ..Counts::default()
-        };
-        assert_eq!(
-            values(silent),
-            [Some(0.0), Some(0.0), Some(0.0), None, None, None]
-        );
-        let closed = Counts {
-            monitored: 10,
-            tp: 5,
-            ..Counts::default()
-        };
-        assert_eq!(
-            values(closed),
-            [Some(0.5), Some(0.5), None, None, None, None]
-        );
+        let silent = Counts { monitored: 10, unmonitored: 10, ..Counts::default() };
+        assert_eq!(values(silent), [Some(0.0), Some(0.0), Some(0.0), None, None, None]);
+        let closed = Counts { monitored: 10, tp: 5, ..Counts::default() };
+        assert_eq!(values(closed), [Some(0.5), Some(0.5), None, None, None, None]);
     }
 }

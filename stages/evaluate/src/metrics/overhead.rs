@@ -23,23 +23,11 @@ impl Stage for Overhead {
 
     fn run(&self, job: &Job) -> Result<()> {
         let (original, defended) = (self.original.open()?, self.defended.open()?);
-        original
-            .samples
-            .ensure_same(&defended.samples, ["original", "defended"])?;
-        let sizes = |row| {
-            [
-                Size::of(&original.cells(row)),
-                Size::of(&defended.cells(row)),
-            ]
-        };
-        let sizes: Vec<_> = (0..original.samples.len())
-            .into_par_iter()
-            .map(sizes)
-            .collect();
+        original.samples.ensure_same(&defended.samples, ["original", "defended"])?;
+        let sizes = |row| [Size::of(&original.cells(row)), Size::of(&defended.cells(row))];
+        let sizes: Vec<_> = (0..original.samples.len()).into_par_iter().map(sizes).collect();
         ensure!(
-            sizes
-                .iter()
-                .all(|[before, after]| !before.padded || after.padded),
+            sizes.iter().all(|[before, after]| !before.padded || after.padded),
             "`original` has dummies and `defended` has none; are the two swapped?"
         );
         let metrics = Metrics {
@@ -62,10 +50,7 @@ struct Size {
 
 impl Size {
     fn of(cells: &[Cell]) -> Self {
-        let outgoing = cells
-            .iter()
-            .filter(|c| c.direction == Direction::Out)
-            .count();
+        let outgoing = cells.iter().filter(|c| c.direction == Direction::Out).count();
         let time = |cell: Option<&Cell>| cell.map_or(0, |cell| cell.time_ns);
         Self {
             outgoing: outgoing as i64,
@@ -85,42 +70,24 @@ fn overheads(sizes: &[[Size; 2]]) -> Vec<Metric> {
     let time: Quantity = |[a, b]| [a.last_real_ns, b.last_real_ns.max(a.last_real_ns)];
     let growth = |before: i128, after: i128| (after - before) as f64 / before as f64;
     let total = |name, label, quantity: Quantity| {
-        let sum = |side: usize| {
-            sizes
-                .iter()
-                .map(|both| i128::from(quantity(both)[side]))
-                .sum()
-        };
+        let sum = |side: usize| sizes.iter().map(|both| i128::from(quantity(both)[side])).sum();
         Metric::new(name, label, growth(sum(0), sum(1)))
     };
     let median = |name, label, quantity: Quantity| {
-        let each = sizes
-            .iter()
-            .map(quantity)
-            .map(|[a, b]| growth(a.into(), b.into()));
+        let each = sizes.iter().map(quantity).map(|[a, b]| growth(a.into(), b.into()));
         let mut each: Vec<_> = each.filter(|growth| growth.is_finite()).collect();
         each.sort_by(f64::total_cmp);
         let middle = |position: usize| each.get(position / 2).unwrap_or(&f64::NAN);
-        Metric::new(
-            name,
-            label,
-            (middle(each.len().saturating_sub(1)) + middle(each.len())) / 2.0,
-        )
+        Metric::new(name, label, (middle(each.len().saturating_sub(1)) + middle(each.len())) / 2.0)
     };
     vec![
         total("data_overhead", "Data overhead", cells).headline(),
         total("time_overhead", "Time overhead", time).headline(),
-        total("data_overhead_out", "Data overhead, outgoing", |[a, b]| {
-            [a.outgoing, b.outgoing]
+        total("data_overhead_out", "Data overhead, outgoing", |[a, b]| [a.outgoing, b.outgoing]),
+        total("data_overhead_in", "Data overhead, incoming", |[a, b]| [a.incoming, b.incoming]),
+        total("time_overhead_all", "Time overhead, to the last dummy", |[a, b]| {
+            [a.last_ns, b.last_ns]
         }),
-        total("data_overhead_in", "Data overhead, incoming", |[a, b]| {
-            [a.incoming, b.incoming]
-        }),
-        total(
-            "time_overhead_all",
-            "Time overhead, to the last dummy",
-            |[a, b]| [a.last_ns, b.last_ns],
-        ),
         median("data_overhead_median", "Data overhead, median trace", cells),
         median("time_overhead_median", "Time overhead, median trace", time),
     ]
@@ -135,12 +102,7 @@ mod tests {
     #[test]
     fn totals_weigh_long_traces_and_medians_do_not() {
         let short = [Cell::real(0, Out), Cell::real(10, In)];
-        let padded = [
-            short[0],
-            Cell::dummy(5, In),
-            Cell::real(20, In),
-            Cell::dummy(30, Out),
-        ];
+        let padded = [short[0], Cell::dummy(5, In), Cell::real(20, In), Cell::dummy(30, Out)];
         let long = [0, 1, 2, 3, 4, 30].map(|time| Cell::real(time, In));
         let sizes = [[&short[..], &padded], [&long, &long]].map(|both| both.map(Size::of));
         let values: Vec<_> = overheads(&sizes).iter().map(|m| m.value.unwrap()).collect();

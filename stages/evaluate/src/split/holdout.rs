@@ -46,19 +46,14 @@ impl Stage for Holdout {
     fn settle(&mut self) -> Result<(), Invalid> {
         let proper = 0.0 < self.test && self.test < 1.0;
         Invalid::unless(proper, "test", "`test` must be above 0 and below 1")?;
-        Invalid::unless(
-            self.validation < 1.0,
-            "validation",
-            "`validation` must be below 1",
-        )
+        Invalid::unless(self.validation < 1.0, "validation", "`validation` must be below 1")
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let samples = self.data.open()?.samples;
         let shuffle = |rows: &mut [usize]| {
             if self.shuffle {
-                self.random
-                    .shuffle::<Self, _>(rows, |&row| samples[row].id.clone());
+                self.random.shuffle::<Self, _>(rows, |&row| samples[row].id.clone());
             }
         };
         let (mut pool, mut test) = (Vec::new(), Vec::new());
@@ -66,10 +61,7 @@ impl Stage for Holdout {
         for (site, mut rows) in sites {
             shuffle(&mut rows);
             let (had, used) = (rows.len(), self.per_site.unwrap_or(rows.len()));
-            ensure!(
-                used <= had,
-                "`per_site` is {used}, but site {site} has only {had}"
-            );
+            ensure!(used <= had, "`per_site` is {used}, but site {site} has only {had}");
             let tested = share(used, self.test);
             ensure!(
                 tested > 0,

@@ -25,9 +25,5 @@ fn problem<S: Stage>(
     let (train, validation) = pool.split_at(share(pool.len(), 1.0 - validation));
     ensure!(!train.is_empty(), "no trace is left for training");
     let rows = |rows: &[usize]| rows.iter().map(|&row| row as u32).collect();
-    Ok(Problem {
-        train: rows(train),
-        validation: rows(validation),
-        test: rows(&test),
-    })
+    Ok(Problem { train: rows(train), validation: rows(validation), test: rows(&test) })
 }

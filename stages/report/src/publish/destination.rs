@@ -75,9 +75,7 @@ fn write(publication: &Publication, folder: &Path) -> Result<()> {
 fn add(publication: &Publication, history: &Path) -> Result<()> {
     fs_err::create_dir_all(history)?;
     let mut builder = tempfile::Builder::new();
-    let aside = builder
-        .permissions(Permissions::from_mode(0o777))
-        .tempdir_in(history)?;
+    let aside = builder.permissions(Permissions::from_mode(0o777)).tempdir_in(history)?;
     write(publication, aside.path())?;
     let time = publication.record.finished.replace(':', "");
     let (mut name, mut runs) = (time.clone(), 1);

@@ -46,14 +46,10 @@ impl<'a> Results<'a> {
     fn read(stages: &[Vec<NodeId>], plan: &'a Plan, outcomes: &Outcomes) -> Result<Self> {
         let mut measured = Vec::new();
         for (input, nodes) in stages.iter().enumerate() {
-            for (&id, finished) in nodes
-                .iter()
-                .filter_map(|id| Some((id, outcomes[*id].finished()?)))
+            for (&id, finished) in
+                nodes.iter().filter_map(|id| Some((id, outcomes[*id].finished()?)))
             {
-                let labels = plan
-                    .labels(id)
-                    .into_iter()
-                    .map(|(a, l)| (a.to_owned(), l.to_owned()));
+                let labels = plan.labels(id).into_iter().map(|(a, l)| (a.to_owned(), l.to_owned()));
                 measured.push(Measured {
                     input,
                     labels: labels.collect(),
@@ -61,28 +57,17 @@ impl<'a> Results<'a> {
                 });
             }
         }
-        let stages = stages
-            .iter()
-            .map(|nodes| nodes.first().map_or("", |&id| plan[id].stage()));
-        Ok(Self {
-            stages: stages.collect(),
-            measured,
-        })
+        let stages = stages.iter().map(|nodes| nodes.first().map_or("", |&id| plan[id].stage()));
+        Ok(Self { stages: stages.collect(), measured })
     }
 }
 
 impl Publication {
     /// Gathers the results of a run of the file `manifest`.
     pub fn new(manifest: &Path, plan: &Plan, outcomes: &Outcomes) -> Result<Self> {
-        let making = |artifact| {
-            plan.ids()
-                .filter(move |&id| plan[id].kind().output == artifact)
-        };
+        let making = |artifact| plan.ids().filter(move |&id| plan[id].kind().output == artifact);
         let by_stage = making(Metrics::NAME).chunk_by(|&id| plan[id].stage());
-        let by_stage = by_stage
-            .into_iter()
-            .map(|(_, nodes)| nodes.collect())
-            .collect_vec();
+        let by_stage = by_stage.into_iter().map(|(_, nodes)| nodes.collect()).collect_vec();
         let results = Results::read(&by_stage, plan, outcomes)?;
 
         let mut summaries = Vec::new();
@@ -111,14 +96,7 @@ impl Publication {
                 .then(|| SYNTHETIC.to_owned()),
         );
         let mut tables = Vec::new();
-        for (
-            Summary {
-                mut headline,
-                notes,
-            },
-            stages,
-        ) in summaries
-        {
+        for (Summary { mut headline, notes }, stages) in summaries {
             headline.name_stages(&stages);
             tables.extend((!headline.rows.is_empty()).then_some(headline));
             remarks.extend(notes);
@@ -132,18 +110,10 @@ impl Publication {
             "report.html".to_owned(),
             page::render(&record, &tables, &remarks, &results)?.into(),
         );
-        record.files = files
-            .iter()
-            .map(|(name, bytes)| (name.clone(), Digest::of(bytes)))
-            .collect();
+        record.files =
+            files.iter().map(|(name, bytes)| (name.clone(), Digest::of(bytes))).collect();
         let run_json = serde_json::to_string_pretty(&record)?;
-        Ok(Self {
-            tables,
-            remarks,
-            record,
-            run_json,
-            files,
-        })
+        Ok(Self { tables, remarks, record, run_json, files })
     }
 
     /// The first table of each report.
@@ -171,15 +141,8 @@ impl Publication {
 fn warnings(plan: &Plan, outcomes: &Outcomes) -> Vec<String> {
     let mut nodes = IndexMap::<_, Vec<_>>::new();
     for id in plan.ids() {
-        for warning in outcomes[id]
-            .finished()
-            .iter()
-            .flat_map(|finished| &finished.warnings)
-        {
-            nodes
-                .entry((plan[id].stage(), warning))
-                .or_default()
-                .push(id);
+        for warning in outcomes[id].finished().iter().flat_map(|finished| &finished.warnings) {
+            nodes.entry((plan[id].stage(), warning)).or_default().push(id);
         }
     }
     let sentence = |((stage, warning), ids): ((&str, &String), Vec<NodeId>)| match ids[..] {

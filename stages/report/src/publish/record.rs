@@ -49,25 +49,16 @@ pub struct Node {
 
 impl Record {
     pub fn new(manifest: &Path, plan: &Plan, outcomes: &Outcomes) -> Self {
-        let words = std::env::args_os()
-            .skip(1)
-            .map(|word| word.to_string_lossy().into_owned());
+        let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
         Self {
             version: VERSION,
             pipe: env!("CARGO_PKG_VERSION").to_owned(),
             finished: format!("{:.0}", jiff::Timestamp::now()),
             command: ["pipe".to_owned()].into_iter().chain(words).collect(),
-            name: manifest
-                .file_stem()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned(),
+            name: manifest.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
             title: plan.title().map(str::to_owned),
             manifest: plan.manifest().clone(),
-            nodes: plan
-                .ids()
-                .map(|id| Node::new(plan, id, &outcomes[id]))
-                .collect(),
+            nodes: plan.ids().map(|id| Node::new(plan, id, &outcomes[id])).collect(),
             files: IndexMap::new(),
         }
     }
@@ -97,11 +88,7 @@ impl Record {
             (&node.stage, &node.axes, node.key, node.output, &node.error)
         }
         self.title == other.title
-            && self
-                .nodes
-                .iter()
-                .map(essence)
-                .eq(other.nodes.iter().map(essence))
+            && self.nodes.iter().map(essence).eq(other.nodes.iter().map(essence))
     }
 }
 
@@ -114,24 +101,16 @@ impl Node {
         };
         Self {
             stage: plan[id].stage().to_owned(),
-            axes: plan
-                .labels(id)
-                .into_iter()
-                .map(|(a, l)| (a.to_owned(), l.to_owned()))
-                .collect(),
+            axes: plan.labels(id).into_iter().map(|(a, l)| (a.to_owned(), l.to_owned())).collect(),
             kind: plan[id].kind().name.to_owned(),
             key,
             status: outcome.status().to_owned(),
             seconds: finished.map(|finished| finished.seconds),
             path: finished.map(|finished| finished.path.clone()),
             output: finished.map(|finished| finished.output),
-            stats: finished
-                .map(|finished| finished.stats.clone())
-                .unwrap_or_default(),
+            stats: finished.map(|finished| finished.stats.clone()).unwrap_or_default(),
             params: plan[id].params(),
-            warnings: finished
-                .map(|finished| finished.warnings.clone())
-                .unwrap_or_default(),
+            warnings: finished.map(|finished| finished.warnings.clone()).unwrap_or_default(),
             error,
         }
     }

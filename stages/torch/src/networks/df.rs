@@ -10,12 +10,7 @@ use crate::layers::{Conv, Dense, Logits, Padding, Pass, Style, Window};
 use crate::parameters::{Group, Layout};
 use crate::train::{Recipe, Rule};
 
-const CONV: Window = Window {
-    kernel: 8,
-    stride: 1,
-    dilation: 1,
-    padding: Padding::Same,
-};
+const CONV: Window = Window { kernel: 8, stride: 1, dilation: 1, padding: Padding::Same };
 
 /// The shortest sequence that four unpadded pools leave anything of.
 const SHORTEST_UNPADDED: i64 = 596;
@@ -55,11 +50,7 @@ impl Trainable for Df {
     }
 
     fn recipe(&self) -> Recipe {
-        Recipe {
-            rule: Rule::Adamax,
-            patience: None,
-            reshuffle: true,
-        }
+        Recipe { rule: Rule::Adamax, patience: None, reshuffle: true }
     }
 
     fn edges(&self) -> Vec<Edge<'_>> {
@@ -72,16 +63,8 @@ impl Trainable for Df {
             self.pad_pools || length >= SHORTEST_UNPADDED,
             "unpadded pools need sequences of at least {SHORTEST_UNPADDED}, and these have {length}"
         );
-        let padding = if self.pad_pools {
-            Padding::Same
-        } else {
-            Padding::Each(0)
-        };
-        let pool = Window {
-            stride: 4,
-            padding,
-            ..CONV
-        };
+        let padding = if self.pad_pools { Padding::Same } else { Padding::Each(0) };
+        let pool = Window { stride: 4, padding, ..CONV };
         let (mut blocks, mut inputs) = (Vec::new(), 1);
         for outputs in [1, 2, 4, 8].map(|times| times * width) {
             let block = [("first", inputs), ("second", outputs)].map(|(part, inputs)| {
@@ -97,13 +80,7 @@ impl Trainable for Df {
             pool,
             block_dropout: self.block_dropout,
             dense: [
-                Dense::new(
-                    layout,
-                    "dense.0",
-                    [inputs * length, units],
-                    0.7,
-                    Group::Cast,
-                ),
+                Dense::new(layout, "dense.0", [inputs * length, units], 0.7, Group::Cast),
                 Dense::new(layout, "dense.1", [units, units], 0.5, Group::Cast),
             ],
             logits: Logits::new(layout, units, classes),

@@ -10,23 +10,9 @@ use crate::layers::{Conv, Dense, Logits, Padding, Pass, Style, Window};
 use crate::parameters::{Group, Init, Layout};
 use crate::train::{Recipe, Rule};
 
-const STEM: Window = Window {
-    kernel: 7,
-    stride: 2,
-    dilation: 1,
-    padding: Padding::Each(3),
-};
-const POOL: Window = Window {
-    kernel: 3,
-    stride: 2,
-    dilation: 1,
-    padding: Padding::Same,
-};
-const STYLE: Style = Style {
-    init: Init::HeNormal,
-    bias: false,
-    epsilon: 1e-5,
-};
+const STEM: Window = Window { kernel: 7, stride: 2, dilation: 1, padding: Padding::Each(3) };
+const POOL: Window = Window { kernel: 3, stride: 2, dilation: 1, padding: Padding::Same };
+const STYLE: Style = Style { init: Init::HeNormal, bias: false, epsilon: 1e-5 };
 const METADATA_UNITS: i64 = 32;
 
 struct Block {
@@ -40,19 +26,8 @@ impl Block {
     fn new(layout: &mut Layout, name: &str, [inputs, outputs]: [i64; 2], dilation: i64) -> Self {
         let stride = outputs / inputs;
         let mut conv = |part: &str, inputs, kernel, stride, dilation| {
-            let window = Window {
-                kernel,
-                stride,
-                dilation,
-                padding: Padding::Causal,
-            };
-            Conv::new(
-                layout,
-                &format!("{name}.{part}"),
-                [inputs, outputs],
-                window,
-                STYLE,
-            )
+            let window = Window { kernel, stride, dilation, padding: Padding::Causal };
+            Conv::new(layout, &format!("{name}.{part}"), [inputs, outputs], window, STYLE)
         };
         Self {
             first: conv("first", inputs, 3, stride, dilation),
@@ -63,10 +38,7 @@ impl Block {
 
     fn apply(&self, pass: &Pass, x: Tensor) -> Tensor {
         let mut y = self.second.apply(pass, &self.first.apply(pass, &x).relu_());
-        y += self
-            .projection
-            .as_ref()
-            .map_or(x.shallow_clone(), |p| p.apply(pass, &x));
+        y += self.projection.as_ref().map_or(x.shallow_clone(), |p| p.apply(pass, &x));
         y.relu_()
     }
 }
@@ -78,10 +50,7 @@ struct Trunk {
 
 impl Trunk {
     fn new(layout: &mut Layout, name: &str, width: i64) -> Self {
-        let style = Style {
-            init: Init::GlorotUniform,
-            ..STYLE
-        };
+        let style = Style { init: Init::GlorotUniform, ..STYLE };
         let stem = Conv::new(layout, &format!("{name}.stem"), [1, width], STEM, style);
         let (mut blocks, mut inputs) = (Vec::new(), width);
         for outputs in [1, 2, 4, 8].map(|times| times * width) {
@@ -96,12 +65,9 @@ impl Trunk {
 
     fn apply(&self, pass: &Pass, sequence: &Tensor) -> Tensor {
         // ReLU commutes with the maximum, and after it has half as much to do.
-        let x = POOL
-            .max_pool(&self.stem.apply_to_input(pass, sequence))
-            .relu_();
+        let x = POOL.max_pool(&self.stem.apply_to_input(pass, sequence)).relu_();
         let x = self.blocks.iter().fold(x, |x, block| block.apply(pass, x));
-        x.permute([0, 2, 3, 1])
-            .mean_dim([1, 2].as_slice(), false, None)
+        x.permute([0, 2, 3, 1]).mean_dim([1, 2].as_slice(), false, None)
     }
 }
 
@@ -116,10 +82,7 @@ impl Network for Model {
     fn forward(&self, pass: &Pass, inputs: &[Tensor]) -> Tensor {
         let mut x = self.trunk.apply(pass, &inputs[0]);
         if let Some((metadata, hidden)) = &self.head {
-            x = hidden.apply(
-                pass,
-                &Tensor::cat(&[x, metadata.apply(pass, &inputs[1])], 1),
-            );
+            x = hidden.apply(pass, &Tensor::cat(&[x, metadata.apply(pass, &inputs[1])], 1));
         }
         self.logits.apply(pass, &x)
     }
@@ -133,22 +96,12 @@ impl Trainable for VarCnn {
     }
 
     fn recipe(&self) -> Recipe {
-        Recipe {
-            rule: Rule::Adam,
-            patience: Some(5),
-            reshuffle: false,
-        }
+        Recipe { rule: Rule::Adam, patience: Some(5), reshuffle: false }
     }
 
     fn edges(&self) -> Vec<Edge<'_>> {
-        let metadata = self
-            .metadata
-            .iter()
-            .map(|input| Edge::Columns("metadata", input));
-        [Edge::Sequence("features", &self.features)]
-            .into_iter()
-            .chain(metadata)
-            .collect()
+        let metadata = self.metadata.iter().map(|input| Edge::Columns("metadata", input));
+        [Edge::Sequence("features", &self.features)].into_iter().chain(metadata).collect()
     }
 
     fn build(&self, layout: &mut Layout, widths: &[i64], classes: i64) -> Result<Model> {
@@ -157,21 +110,11 @@ impl Trainable for VarCnn {
         let head = widths.get(1).map(|&columns| {
             let joined = [8 * width + METADATA_UNITS, 16 * width];
             (
-                Dense::new(
-                    layout,
-                    "metadata",
-                    [columns, METADATA_UNITS],
-                    0.0,
-                    Group::Exact,
-                ),
+                Dense::new(layout, "metadata", [columns, METADATA_UNITS], 0.0, Group::Exact),
                 Dense::new(layout, "hidden", joined, self.dropout, Group::Cast),
             )
         });
         let logits = Logits::new(layout, if head.is_some() { 16 } else { 8 } * width, classes);
-        Ok(Model {
-            trunk,
-            head,
-            logits,
-        })
+        Ok(Model { trunk, head, logits })
     }
 }

@@ -47,10 +47,7 @@ pub struct Verdict {
 
 impl Course {
     pub fn new(training: &Training, recipe: Recipe, problem: &Problem) -> Result<Self> {
-        let settled = training
-            .epochs
-            .zip(training.batch_size)
-            .zip(training.learning_rate);
+        let settled = training.epochs.zip(training.batch_size).zip(training.learning_rate);
         let ((epochs, batch_size), rate) = settled.context("the parameters are not settled")?;
         let rows = problem.train.len();
         ensure!(rows > 1, "batch norm needs at least 2 training rows");
@@ -87,10 +84,7 @@ impl Course {
     pub fn judge(&mut self, accuracy: Option<f64>) -> Verdict {
         match (&mut self.pace, accuracy) {
             (Pace::Plateau(plateau), Some(accuracy)) => plateau.judge(accuracy, &mut self.rate),
-            _ => Verdict {
-                keep: true,
-                stop: false,
-            },
+            _ => Verdict { keep: true, stop: false },
         }
     }
 }
@@ -130,11 +124,7 @@ struct Plateau {
 impl Plateau {
     fn new(patience: usize) -> Self {
         let start = (f64::NEG_INFINITY, 0);
-        Self {
-            patience,
-            rate: start,
-            stop: start,
-        }
+        Self { patience, rate: start, stop: start }
     }
 
     fn judge(&mut self, accuracy: f64, rate: &mut f64) -> Verdict {
@@ -147,15 +137,8 @@ impl Plateau {
             self.rate.1 += 1;
         }
         let keep = accuracy > self.stop.0;
-        self.stop = if keep {
-            (accuracy, 0)
-        } else {
-            (self.stop.0, self.stop.1 + 1)
-        };
-        Verdict {
-            keep,
-            stop: self.stop.1 > 2 * self.patience,
-        }
+        self.stop = if keep { (accuracy, 0) } else { (self.stop.0, self.stop.1 + 1) };
+        Verdict { keep, stop: self.stop.1 > 2 * self.patience }
     }
 }
 
@@ -166,22 +149,10 @@ mod tests {
     #[test]
     fn the_rate_falls_on_the_sixth_flat_epoch_and_training_stops_on_the_eleventh() {
         let (mut plateau, mut rate) = (Plateau::new(5), 1e-3);
-        assert_eq!(
-            plateau.judge(0.5, &mut rate),
-            Verdict {
-                keep: true,
-                stop: false
-            }
-        );
+        assert_eq!(plateau.judge(0.5, &mut rate), Verdict { keep: true, stop: false });
         for epoch in 1..=11 {
             let before = rate;
-            assert_eq!(
-                plateau.judge(0.5, &mut rate),
-                Verdict {
-                    keep: false,
-                    stop: epoch == 11
-                }
-            );
+            assert_eq!(plateau.judge(0.5, &mut rate), Verdict { keep: false, stop: epoch == 11 });
             assert_eq!(rate < before, epoch == 6 || epoch == 11, "epoch {epoch}");
         }
         assert!((rate - 1e-4).abs() < 1e-12);

@@ -42,10 +42,7 @@ pub fn fit<N: Network>(
     let device = model.hardware.device;
     let start = model.layout.draw(&mut rng("weights"), device);
     let mut stepper = Stepper::new(model, start, rule, &course);
-    let mut fitted = Fitted {
-        weights: stepper.weights(),
-        history: Vec::new(),
-    };
+    let mut fitted = Fitted { weights: stepper.weights(), history: Vec::new() };
     let (epochs, per_epoch) = (course.epochs, course.batches.len());
     let traces = course.batches[per_epoch - 1].end as f64;
     let validation =
@@ -67,36 +64,21 @@ pub fn fit<N: Network>(
             let (rate, decay) = course.at(step);
             rule.coefficients(step + 1, rate, decay)
         });
-        let coefficients = Tensor::from_slice(&Vec::from_iter(coefficients))
-            .to(device)
-            .split(2, 0);
+        let coefficients = Tensor::from_slice(&Vec::from_iter(coefficients)).to(device).split(2, 0);
         for ((step, batch), coefficients) in steps.zip(&course.batches).zip(&coefficients) {
             progress(step as f64 / (epochs * per_epoch) as f64);
-            stepper.step(
-                &order.narrow(0, batch.start as i64, batch.len() as i64),
-                coefficients,
-            )?;
+            stepper.step(&order.narrow(0, batch.start as i64, batch.len() as i64), coefficients)?;
         }
         let loss = stepper.take_loss() / traces;
         let traces_per_second = traces / started.elapsed().as_secs_f64();
-        ensure!(
-            loss.is_finite(),
-            "training diverged in epoch {epoch}; lower `learning_rate`"
-        );
+        ensure!(loss.is_finite(), "training diverged in epoch {epoch}; lower `learning_rate`");
 
         let weights = stepper.weights();
-        let validation_accuracy = validation
-            .as_ref()
-            .map(|rows| model.accuracy(&weights, rows));
+        let validation_accuracy = validation.as_ref().map(|rows| model.accuracy(&weights, rows));
         let validated = validation_accuracy.map(|a| format!(", validation accuracy {a:.3}"));
         let validated = validated.unwrap_or_default();
         job.milestone(format!("epoch {epoch}/{epochs}, loss {loss:.3}{validated}"));
-        fitted.history.push(Epoch {
-            learning_rate,
-            loss,
-            validation_accuracy,
-            traces_per_second,
-        });
+        fitted.history.push(Epoch { learning_rate, loss, validation_accuracy, traces_per_second });
         let verdict = course.judge(validation_accuracy);
         if verdict.keep {
             fitted.weights = weights;

@@ -32,16 +32,11 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
     let device = hardware.device;
     let split = training.split.open()?;
     let (samples, classes) = (&split.samples, split.classes());
-    let inputs = stage
-        .edges()
-        .into_iter()
-        .map(|edge| Rows::load(&edge, samples, device));
+    let inputs = stage.edges().into_iter().map(|edge| Rows::load(&edge, samples, device));
     let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
     let widths: Vec<_> = inputs.iter().map(|rows| rows.width).collect();
     // Only a row that no problem uses has no class.
-    let labels = samples
-        .iter()
-        .map(|s| classes.get_index_of(&s.class).unwrap_or(0) as u32);
+    let labels = samples.iter().map(|s| classes.get_index_of(&s.class).unwrap_or(0) as u32);
     let labels = on_device(&Vec::from_iter(labels), device);
 
     let (mut predictions, mut histories) = (Vec::new(), Vec::new());
@@ -52,10 +47,7 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
         let model = Model {
             network: stage.build(&mut layout, &widths, classes.len() as i64)?,
             layout,
-            inputs: inputs
-                .iter()
-                .map(|rows| (rows, rows.scale(&train)))
-                .collect(),
+            inputs: inputs.iter().map(|rows| (rows, rows.scale(&train))).collect(),
             labels: &labels,
             hardware,
         };
@@ -67,30 +59,22 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
         };
         let fitted = fit(&model, problem, (recipe.rule, course), rng, (job, progress))?;
 
-        for (role, rows) in [
-            (Role::Validation, &problem.validation),
-            (Role::Test, &problem.test),
-        ] {
+        for (role, rows) in [(Role::Validation, &problem.validation), (Role::Test, &problem.test)] {
             if rows.is_empty() {
                 continue;
             }
             let answers = model.probabilities(&fitted.weights, &on_device(rows, device));
             let answers = Vec::<f32>::try_from(answers.flatten(0, 1))?;
-            predictions.extend(
-                rows.iter()
-                    .zip(answers.chunks(classes.len()))
-                    .map(|(&row, p)| Prediction {
-                        sample: &samples[row as usize],
-                        problem: position as u32,
-                        role,
-                        probabilities: p.to_vec().into(),
-                    }),
-            );
+            predictions.extend(rows.iter().zip(answers.chunks(classes.len())).map(|(&row, p)| {
+                Prediction {
+                    sample: &samples[row as usize],
+                    problem: position as u32,
+                    role,
+                    probabilities: p.to_vec().into(),
+                }
+            }));
         }
-        model.save(
-            &fitted.weights,
-            &job.out().join(format!("model-{position}.safetensors")),
-        )?;
+        model.save(&fitted.weights, &job.out().join(format!("model-{position}.safetensors")))?;
         histories.push(fitted.history);
     }
 
@@ -98,19 +82,12 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
     job.stat("traces_per_second", traces_per_second(&histories));
     let curves = to_versioned_json(&json!({ "problems": histories }))?;
     fs_err::write(job.out().join("training.json"), curves)?;
-    Predictions::write(
-        job,
-        samples.synthetic,
-        classes,
-        predictions.into_iter().map(Ok),
-    )
+    Predictions::write(job, samples.synthetic, classes, predictions.into_iter().map(Ok))
 }
 
 /// Leaves out each first epoch, which has the libraries' warm-up, unless it is the only one.
 fn traces_per_second(histories: &[Vec<Epoch>]) -> f64 {
-    let warm = histories
-        .iter()
-        .flat_map(|epochs| &epochs[usize::from(epochs.len() > 1)..]);
+    let warm = histories.iter().flat_map(|epochs| &epochs[usize::from(epochs.len() > 1)..]);
     let seconds_per_trace: Vec<_> = warm.map(|epoch| 1.0 / epoch.traces_per_second).collect();
     seconds_per_trace.len() as f64 / seconds_per_trace.iter().sum::<f64>()
 }

@@ -22,11 +22,8 @@ pub struct Model<'a, N> {
 
 impl<N: Network> Model<'_, N> {
     pub fn logits(&self, pass: &Pass, rows: &Tensor) -> Tensor {
-        let inputs: Vec<_> = self
-            .inputs
-            .iter()
-            .map(|(all, scale)| all.batch(rows, scale))
-            .collect();
+        let inputs: Vec<_> =
+            self.inputs.iter().map(|(all, scale)| all.batch(rows, scale)).collect();
         self.network.forward(pass, &inputs)
     }
 
@@ -35,10 +32,7 @@ impl<N: Network> Model<'_, N> {
         let pass = Pass::new(&self.layout, weights, self.hardware.kind, Mode::Test);
         // A CPU is fastest while the activations fit its cache, and a GPU when it has much to do.
         let batches = rows.split(if rows.device().is_cuda() { 512 } else { 16 }, 0);
-        let logits: Vec<_> = batches
-            .iter()
-            .map(|rows| self.logits(&pass, rows))
-            .collect();
+        let logits: Vec<_> = batches.iter().map(|rows| self.logits(&pass, rows)).collect();
         Tensor::cat(&logits, 0).softmax(1, Kind::Float)
     }
 
@@ -49,19 +43,9 @@ impl<N: Network> Model<'_, N> {
     }
 
     pub fn save(&self, weights: &Weights, path: &Path) -> Result<()> {
-        let named = self
-            .layout
-            .named(weights)
-            .into_iter()
-            .map(|(name, t)| (name.to_owned(), t));
-        let scales = self
-            .inputs
-            .iter()
-            .flat_map(|(rows, scale)| rows.named(scale));
-        let all: Vec<_> = named
-            .chain(scales)
-            .map(|(name, t)| (name, t.contiguous()))
-            .collect();
+        let named = self.layout.named(weights).into_iter().map(|(name, t)| (name.to_owned(), t));
+        let scales = self.inputs.iter().flat_map(|(rows, scale)| rows.named(scale));
+        let all: Vec<_> = named.chain(scales).map(|(name, t)| (name, t.contiguous())).collect();
         Ok(Tensor::write_safetensors(&all, path)?)
     }
 }

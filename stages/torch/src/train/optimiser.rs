@@ -34,12 +34,7 @@ impl Optimiser {
     /// Will update `parameters` in place.
     pub fn new(rule: Rule, parameters: Tensor) -> Self {
         let zeros = || Tensor::zeros(parameters.size(), (Kind::Float, parameters.device()));
-        Self {
-            rule,
-            first: zeros(),
-            second: zeros(),
-            parameters,
-        }
+        Self { rule, first: zeros(), second: zeros(), parameters }
     }
 
     /// The coefficients are a tensor, so that a recorded step sees their current values. The
@@ -47,17 +42,12 @@ impl Optimiser {
     pub fn update(&mut self, mut gradient: Tensor, coefficients: &Tensor) {
         let _ = self.first.lerp_tensor_(&gradient, &coefficients.get(1));
         let mut size = match self.rule {
-            Rule::Adam => self
-                .second
-                .lerp_(&gradient.square_(), 1.0 - SECOND_DECAY)
-                .sqrt_out(&gradient),
+            Rule::Adam => {
+                self.second.lerp_(&gradient.square_(), 1.0 - SECOND_DECAY).sqrt_out(&gradient)
+            }
             Rule::Adamax => {
                 self.second *= SECOND_DECAY;
-                gradient.copy_(
-                    &self
-                        .second
-                        .clamp_min_tensor_(&gradient.shallow_clone().abs_()),
-                );
+                gradient.copy_(&self.second.clamp_min_tensor_(&gradient.shallow_clone().abs_()));
                 gradient
             }
         };

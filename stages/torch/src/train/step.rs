@@ -42,9 +42,7 @@ pub struct Stepper<'a, N> {
 
 impl<'a, N: Network> Stepper<'a, N> {
     pub fn new(model: &'a Model<N>, weights: Weights, rule: Rule, course: &Course) -> Self {
-        let trained = weights
-            .parameters
-            .narrow(0, 0, model.layout.len(..Group::Inert));
+        let trained = weights.parameters.narrow(0, 0, model.layout.len(..Group::Inert));
         let zeros = |length| Tensor::zeros([length], (Kind::Float, model.hardware.device));
         let state = State {
             model,
@@ -55,25 +53,18 @@ impl<'a, N: Network> Stepper<'a, N> {
             momentum: course.momentum,
             label_smoothing: course.label_smoothing,
         };
-        Self {
-            recordings: HashMap::new(),
-            state,
-            steps: 0,
-        }
+        Self { recordings: HashMap::new(), state, steps: 0 }
     }
 
     /// Learns from `rows`. On a GPU this returns at once.
     pub fn step(&mut self, rows: &Tensor, coefficients: &Tensor) -> Result<()> {
         self.steps += 1;
         let state = &mut self.state;
-        let recording = self
-            .recordings
-            .entry(rows.size()[0])
-            .or_insert_with(|| Recording {
-                rows: rows.zeros_like(),
-                uses: 0,
-                graph: None,
-            });
+        let recording = self.recordings.entry(rows.size()[0]).or_insert_with(|| Recording {
+            rows: rows.zeros_like(),
+            uses: 0,
+            graph: None,
+        });
         recording.rows.copy_(rows);
         state.coefficients.copy_(coefficients);
         if recording.uses == WARM_UP && rows.device().is_cuda() {
@@ -97,9 +88,7 @@ impl<'a, N: Network> Stepper<'a, N> {
     /// A copy of the weights to test with. The running statistics are corrected for their start at
     /// zero, or for hundreds of steps they would describe no data at all.
     pub fn weights(&self) -> Weights {
-        let State {
-            weights, momentum, ..
-        } = &self.state;
+        let State { weights, momentum, .. } = &self.state;
         Weights {
             parameters: weights.parameters.copy(),
             statistics: &weights.statistics / (1.0 - (1.0 - momentum).powf(self.steps as f64)),
@@ -109,13 +98,8 @@ impl<'a, N: Network> Stepper<'a, N> {
 
 impl<N: Network> State<'_, N> {
     fn step(&mut self, rows: &Tensor) {
-        let Self {
-            model, momentum, ..
-        } = *self;
-        let mode = Mode::Train {
-            momentum,
-            dropout: true,
-        };
+        let Self { model, momentum, .. } = *self;
+        let mode = Mode::Train { momentum, dropout: true };
         let pass = Pass::new(&model.layout, &self.weights, model.hardware.kind, mode);
         let labels = model.labels.index_select(0, rows);
         let logits = model.logits(&pass, rows);
@@ -126,8 +110,7 @@ impl<N: Network> State<'_, N> {
             -100,
             self.label_smoothing,
         );
-        self.optimiser
-            .update(pass.gradient(&loss), &self.coefficients);
+        self.optimiser.update(pass.gradient(&loss), &self.coefficients);
         self.loss_sum += loss.detach() * rows.size()[0];
     }
 }

@@ -16,10 +16,7 @@ struct Both<T> {
 
 impl<T> Both<T> {
     fn from_fn(mut value: impl FnMut(Direction) -> T) -> Self {
-        Self {
-            outgoing: value(Direction::Out),
-            incoming: value(Direction::In),
-        }
+        Self { outgoing: value(Direction::Out), incoming: value(Direction::In) }
     }
 }
 
@@ -45,10 +42,7 @@ impl<T> std::ops::IndexMut<Direction> for Both<T> {
 
 /// Adds a cell to a defended trace, unless the defense's settings have made it absurdly long.
 fn emit(defended: &mut Vec<Cell>, cell: Cell) -> Result<()> {
-    ensure!(
-        defended.len() < MAX_CELLS,
-        "the defense makes it longer than {MAX_CELLS} cells"
-    );
+    ensure!(defended.len() < MAX_CELLS, "the defense makes it longer than {MAX_CELLS} cells");
     defended.push(cell);
     Ok(())
 }

@@ -111,23 +111,15 @@ impl Schedule {
             let due = |next: &&Cell| next.direction == direction && next.time_ns <= time_ns;
             let dummy =
                 !waiting.front().is_some_and(due) || waiting.pop_front().is_some_and(|c| c.dummy);
-            emit(
-                &mut defended,
-                Cell {
-                    time_ns,
-                    direction,
-                    dummy,
-                },
-            )?;
+            emit(&mut defended, Cell { time_ns, direction, dummy })?;
             slot[direction] += self.interval_ns[direction];
             count[direction] += 1;
         }
 
         let mut left = Both::from_fn(|side| self.padded(count[side], rng) - count[side]);
         while left.outgoing + left.incoming > 0 {
-            let direction = earlier(Both::from_fn(
-                |d| if left[d] > 0 { slot[d] } else { i64::MAX },
-            ));
+            let direction =
+                earlier(Both::from_fn(|d| if left[d] > 0 { slot[d] } else { i64::MAX }));
             emit(&mut defended, Cell::dummy(slot[direction], direction))?;
             slot[direction] += self.interval_ns[direction];
             left[direction] -= 1;
@@ -149,11 +141,7 @@ impl Schedule {
 
 /// The direction whose slot comes first: incoming, on a tie.
 fn earlier(slot: Both<i64>) -> Direction {
-    if slot.outgoing < slot.incoming {
-        Direction::Out
-    } else {
-        Direction::In
-    }
+    if slot.outgoing < slot.incoming { Direction::Out } else { Direction::In }
 }
 
 #[cfg(test)]
@@ -170,16 +158,8 @@ mod tests {
         strategy: Strategy,
         seed: u64,
     ) -> Vec<Cell> {
-        let interval_ns = Both {
-            outgoing: nanoseconds(40.0),
-            incoming: nanoseconds(12.0),
-        };
-        let schedule = Schedule {
-            interval_ns,
-            multiple,
-            tail,
-            strategy,
-        };
+        let interval_ns = Both { outgoing: nanoseconds(40.0), incoming: nanoseconds(12.0) };
+        let schedule = Schedule { interval_ns, multiple, tail, strategy };
         schedule.defend(cells, &mut rng(seed)).unwrap()
     }
 
@@ -190,23 +170,14 @@ mod tests {
             |multiple, strategy| write(&defend(&cells, multiple, Tail::Multiple, strategy, 0));
         let slots = "0+ 12- 24- (36-) (40+) (48-) (60-) (72-) 80+ 84-";
         assert_eq!(defended(1, Strategy::Pessimistic), slots);
-        assert_eq!(
-            defended(4, Strategy::Pessimistic),
-            format!("{slots} (96-) (120+)")
-        );
+        assert_eq!(defended(4, Strategy::Pessimistic), format!("{slots} (96-) (120+)"));
         let slots = "0+ 12- 24- (36-) (40+) (48-) 60- (72-) 80+";
         assert_eq!(defended(1, Strategy::Optimistic), slots);
     }
 
     #[test]
     fn a_tie_goes_to_the_incoming_cell() {
-        let defended = defend(
-            &read("0+ 119+"),
-            1,
-            Tail::Multiple,
-            Strategy::Pessimistic,
-            0,
-        );
+        let defended = defend(&read("0+ 119+"), 1, Tail::Multiple, Strategy::Pessimistic, 0);
         assert!(write(&defended).ends_with("(108-) (120-) 120+"));
     }
 
@@ -214,18 +185,8 @@ mod tests {
     fn each_further_multiple_is_half_as_likely() {
         let mut tails = [0; 18];
         for seed in 0..4000 {
-            let defended = defend(
-                &read("0+"),
-                10,
-                Tail::Geometric,
-                Strategy::Pessimistic,
-                seed,
-            );
-            tails[defended
-                .iter()
-                .filter(|c| c.direction == Direction::In)
-                .count()
-                / 10] += 1;
+            let defended = defend(&read("0+"), 10, Tail::Geometric, Strategy::Pessimistic, seed);
+            tails[defended.iter().filter(|c| c.direction == Direction::In).count() / 10] += 1;
         }
         for (count, expected) in tails.into_iter().zip([0i32, 2000, 1000, 500, 250]) {
             assert!(expected.abs_diff(count) <= expected as u32 / 6, "{tails:?}");

@@ -36,21 +36,10 @@ impl Stage for Metadata {
 
 fn metadata(cells: &[Cell]) -> Vec<f32> {
     let all = cells.len() as f64;
-    let incoming = cells
-        .iter()
-        .filter(|c| c.direction == Direction::In)
-        .count() as f64;
+    let incoming = cells.iter().filter(|c| c.direction == Direction::In).count() as f64;
     let outgoing = all - incoming;
     let seconds = cells.last().map_or(0.0, Cell::seconds);
-    let values = [
-        all,
-        incoming,
-        outgoing,
-        incoming / all,
-        outgoing / all,
-        seconds,
-        seconds / all,
-    ];
+    let values = [all, incoming, outgoing, incoming / all, outgoing / all, seconds, seconds / all];
     values.map(|value| value as f32).into()
 }
 
@@ -61,9 +50,6 @@ mod tests {
 
     #[test]
     fn trace_a_has_the_known_totals() {
-        assert_eq!(
-            metadata(&read(TRACE_A)),
-            [10.0, 7.0, 3.0, 0.7, 0.3, 3.5, 0.35]
-        );
+        assert_eq!(metadata(&read(TRACE_A)), [10.0, 7.0, 3.0, 0.7, 0.3, 3.5, 0.35]);
     }
 }

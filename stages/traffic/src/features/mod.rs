@@ -15,7 +15,5 @@ fn extract(
     values: impl Fn(&[Cell]) -> Vec<f32> + Sync,
 ) -> Result<()> {
     let traces = traces.open()?;
-    Features::write(job, &traces.samples, shape, |row| {
-        values(&traces.cells(row))
-    })
+    Features::write(job, &traces.samples, shape, |row| values(&traces.cells(row)))
 }

@@ -42,15 +42,10 @@ impl Stage for Sequence {
 
     fn run(&self, job: &Job) -> Result<()> {
         let length = self.length;
-        super::extract(
-            &self.traces,
-            job,
-            Shape::Sequence { length },
-            |cells| match self.channel {
-                Channel::Direction => directions(cells, length),
-                Channel::Time => gaps(cells, length, self.end_spike),
-            },
-        )
+        super::extract(&self.traces, job, Shape::Sequence { length }, |cells| match self.channel {
+            Channel::Direction => directions(cells, length),
+            Channel::Time => gaps(cells, length, self.end_spike),
+        })
     }
 }
 
@@ -62,15 +57,8 @@ fn directions(cells: &[Cell], length: usize) -> Vec<f32> {
 /// Differences of 32-bit times, as in the authors' code.
 fn gaps(cells: &[Cell], length: usize, end_spike: bool) -> Vec<f32> {
     let times = cells.iter().map(|cell| cell.seconds() as f32);
-    let padded = [0.0]
-        .into_iter()
-        .chain(times)
-        .chain(end_spike.then_some(0.0));
-    padded
-        .tuple_windows()
-        .map(|(a, b)| b - a)
-        .take(length)
-        .collect()
+    let padded = [0.0].into_iter().chain(times).chain(end_spike.then_some(0.0));
+    padded.tuple_windows().map(|(a, b)| b - a).take(length).collect()
 }
 
 #[cfg(test)]
@@ -89,10 +77,7 @@ mod tests {
         for (length, end_spike, count) in [(5000, true, 11), (10, true, 10), (5000, false, 10)] {
             let gaps = gaps(&read(TRACE_A), length, end_spike);
             assert_eq!(gaps.len(), count);
-            assert!(
-                gaps.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6),
-                "{gaps:?}"
-            );
+            assert!(gaps.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6), "{gaps:?}");
         }
     }
 }

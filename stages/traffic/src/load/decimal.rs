@@ -18,32 +18,19 @@ pub fn nanoseconds(text: &str) -> Option<i64> {
     let mut next = || i64::from(digits.next().unwrap_or(b'0') - b'0');
     let truncated = (0..kept).try_fold(0i64, |sum, _| sum.checked_mul(10)?.checked_add(next()))?;
     let rounded = truncated.checked_add((next() >= 5).into())?;
-    Some(if mantissa.starts_with('-') {
-        -rounded
-    } else {
-        rounded
-    })
+    Some(if mantissa.starts_with('-') { -rounded } else { rounded })
 }
 
 /// As [`nanoseconds`], for the plain `12.5` that `bytes` start with. Returns what follows too.
 ///
 /// Nearly all of a data set's bytes are such numbers, so this reads eight of them at a time.
 pub fn plain_nanoseconds(bytes: &[u8]) -> Option<(i64, &[u8])> {
-    let point = bytes
-        .iter()
-        .take(10)
-        .position(|byte| !byte.is_ascii_digit())?;
-    let whole = bytes[..point]
-        .iter()
-        .fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
+    let point = bytes.iter().take(10).position(|byte| !byte.is_ascii_digit())?;
+    let whole = bytes[..point].iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
     let fraction = bytes[point..].strip_prefix(b".")?;
     let (&first, rest) = fraction.split_first_chunk()?;
     let (count, first) = leading_digits(first);
-    let (more, last) = if count == 8 {
-        leading_digits(*rest.first_chunk()?)
-    } else {
-        (0, 0)
-    };
+    let (more, last) = if count == 8 { leading_digits(*rest.first_chunk()?) } else { (0, 0) };
     // `last` is in units of 1e-16 s, and rounds to the ninth place.
     let nanos = whole * 1_000_000_000 + first * 10 + (last + 5_000_000) / 10_000_000;
     (point > 0).then(|| (nanos, &fraction[count + more..]))
@@ -58,10 +45,7 @@ fn leading_digits(bytes: [u8; 8]) -> (usize, i64) {
     let digits = values & !u64::MAX.unbounded_shl(8 * count);
     let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
     let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-    (
-        count as usize,
-        (fours as u32 * 10_000 + (fours >> 32) as u32).into(),
-    )
+    (count as usize, (fours as u32 * 10_000 + (fours >> 32) as u32).into())
 }
 
 #[cfg(test)]

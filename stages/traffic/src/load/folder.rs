@@ -10,14 +10,7 @@ use pipe_data::Class;
 const EXTENSIONS: [&str; 4] = ["cell", "csv", "tsv", "txt"];
 
 /// What else comes with a data set, by how its name starts in lower case.
-const COMPANIONS: [&str; 6] = [
-    ".",
-    "readme",
-    "license",
-    "licence",
-    "thumbs.db",
-    "desktop.ini",
-];
+const COMPANIONS: [&str; 6] = [".", "readme", "license", "licence", "thumbs.db", "desktop.ini"];
 
 /// What a file's name says. Names sort as a person would sort them.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,20 +74,14 @@ type TraceFile = (Name, PathBuf);
 /// The folder's traces in order, and the names of the files that are known not to be traces.
 pub fn list(folder: &Path) -> Result<(Vec<TraceFile>, Vec<String>)> {
     let shown = folder.display();
-    ensure!(
-        folder.is_dir(),
-        "{shown}: expected a folder with a file for each trace"
-    );
+    ensure!(folder.is_dir(), "{shown}: expected a folder with a file for each trace");
     let names = fs_err::read_dir(folder)?.map_ok(|entry| entry.file_name());
     let (mut traces, mut others) = (Vec::new(), Vec::new());
     for file in names.collect::<Result<Vec<_>, _>>()?.into_iter().sorted() {
         let (path, file) = (folder.join(&file), file.to_string_lossy());
         match Name::parse(&file) {
             Some(name) => traces.push((name, path)),
-            None if COMPANIONS
-                .iter()
-                .any(|c| file.to_lowercase().starts_with(c)) =>
-            {
+            None if COMPANIONS.iter().any(|c| file.to_lowercase().starts_with(c)) => {
                 others.push(file.into_owned());
             }
             None if path.is_dir() => bail!("{}: expected a trace, found a folder", path.display()),
@@ -107,21 +94,13 @@ pub fn list(folder: &Path) -> Result<(Vec<TraceFile>, Vec<String>)> {
     ensure!(!traces.is_empty(), "{shown} holds no traces");
     traces.sort();
     if let Some((a, b)) = traces.iter().tuple_windows().find(|(a, b)| a.0 == b.0) {
-        bail!(
-            "{} and {} are both trace {}",
-            a.1.display(),
-            b.1.display(),
-            a.0
-        );
+        bail!("{} and {} are both trace {}", a.1.display(), b.1.display(), a.0);
     }
     // By its name `unmonitored-7` is a visit to one site, which would ruin every rate.
     let is_background = |site: &str| site.to_lowercase().starts_with("unmon");
     let background = |(name, _): &&TraceFile| name.class().is_some_and(|s| is_background(&s));
     if let Some((_, path)) = traces.iter().find(background) {
-        bail!(
-            "{}: name an unmonitored page by its number alone",
-            path.display()
-        );
+        bail!("{}: name an unmonitored page by its number alone", path.display());
     }
     Ok((traces, others))
 }
@@ -142,14 +121,7 @@ mod tests {
 
     #[test]
     fn doubtful_names_are_not_guessed() {
-        for file in [
-            "3-1-7",
-            "3-17 copy",
-            "3-17.bak",
-            "._3-17",
-            "-17",
-            "labels.csv",
-        ] {
+        for file in ["3-1-7", "3-17 copy", "3-17.bak", "._3-17", "-17", "labels.csv"] {
             assert_eq!(Name::parse(file), None, "{file}");
         }
     }

@@ -42,10 +42,7 @@ impl Stage for Load {
             job.warn(format!("not read as traces: {}", others.join(", ")));
         }
         for (count, what) in [
-            (
-                headed,
-                "began with a title or header, which was passed over",
-            ),
+            (headed, "began with a title or header, which was passed over"),
             (unsorted, "had times out of order, and were sorted"),
         ] {
             if let count @ 1.. = count.into_inner() {

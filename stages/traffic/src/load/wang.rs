@@ -24,10 +24,7 @@ pub struct Trace {
 pub fn read(path: &Path) -> Result<Trace> {
     let shown = path.display();
     let size = fs_err::metadata(path)?.len();
-    ensure!(
-        size <= MAX_BYTES,
-        "{shown}: expected a trace of at most 512 MiB"
-    );
+    ensure!(size <= MAX_BYTES, "{shown}: expected a trace of at most 512 MiB");
     let bytes = fs_err::read(path)?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     parse(&text).map_err(|(line, message)| anyhow!("{shown}:{line}: {message}"))
@@ -69,18 +66,12 @@ fn parse(text: &str) -> Result<Trace, (usize, String)> {
         trace.cells.push(cell);
     }
     if trace.cells.is_empty() {
-        return Err((
-            1,
-            "expected a time and a direction on each line, found no cells".to_owned(),
-        ));
+        return Err((1, "expected a time and a direction on each line, found no cells".to_owned()));
     }
     if trace.was_unsorted {
         trace.cells.sort_by_key(|cell| cell.time_ns);
     }
-    trace
-        .cells
-        .iter_mut()
-        .for_each(|cell| cell.time_ns -= first);
+    trace.cells.iter_mut().for_each(|cell| cell.time_ns -= first);
     Ok(trace)
 }
 
@@ -101,9 +92,7 @@ fn plain_line(bytes: &[u8]) -> Option<(Cell, usize)> {
 /// A comma separates fields only where nothing else does; otherwise it is a decimal point.
 fn fields(line: &str) -> Vec<&str> {
     let split = |separates: fn(char) -> bool| {
-        let fields = line
-            .split(separates)
-            .map(|field| field.trim_matches(['"', ',']));
+        let fields = line.split(separates).map(|field| field.trim_matches(['"', ',']));
         fields.filter(|field| !field.is_empty()).collect_vec()
     };
     match split(|c| c.is_whitespace() || ";|".contains(c)) {
@@ -158,52 +147,20 @@ mod tests {
             "1400000000.1\t1\n1400000000.35\t-1\n1400000001.6\t-1\n",
             "0.25\t-1\n0.0\t1\n1.5\t-1\n",
         ] {
-            assert_eq!(
-                write(&parse(text).unwrap().cells),
-                "0+ 250- 1500-",
-                "{text:?}"
-            );
+            assert_eq!(write(&parse(text).unwrap().cells), "0+ 250- 1500-", "{text:?}");
         }
     }
 
     #[test]
     fn a_bad_line_is_named() {
         for (text, line, message) in [
-            (
-                "0\t1\r\n0.5",
-                2,
-                "expected a time and a direction, found \"0.5\"",
-            ),
-            (
-                "0\t1\t512",
-                1,
-                "expected a time and a direction, found \"0\\t1\\t512\"",
-            ),
-            (
-                "nan\t1\n1\t1",
-                1,
-                "expected a time in seconds, found \"nan\"",
-            ),
-            (
-                "x.0\t1\n1\t1",
-                1,
-                "expected a time in seconds, found \"x.0\"",
-            ),
-            (
-                "0\t1\n\n1\t0",
-                3,
-                "expected a direction such as 1 or -1, found \"0\"",
-            ),
-            (
-                "1\t0.25",
-                1,
-                "expected a direction such as 1 or -1, found \"0.25\"",
-            ),
-            (
-                "0\t1\nend\tend",
-                2,
-                "expected a time in seconds, found \"end\"",
-            ),
+            ("0\t1\r\n0.5", 2, "expected a time and a direction, found \"0.5\""),
+            ("0\t1\t512", 1, "expected a time and a direction, found \"0\\t1\\t512\""),
+            ("nan\t1\n1\t1", 1, "expected a time in seconds, found \"nan\""),
+            ("x.0\t1\n1\t1", 1, "expected a time in seconds, found \"x.0\""),
+            ("0\t1\n\n1\t0", 3, "expected a direction such as 1 or -1, found \"0\""),
+            ("1\t0.25", 1, "expected a direction such as 1 or -1, found \"0.25\""),
+            ("0\t1\nend\tend", 2, "expected a time in seconds, found \"end\""),
         ] {
             assert_eq!(parse(text).unwrap_err(), (line, message.to_owned()));
         }

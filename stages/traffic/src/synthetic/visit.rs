@@ -27,8 +27,7 @@ struct Circuit {
 
 impl Circuit {
     fn send(&mut self, time: i64, count: usize) {
-        self.cells
-            .extend(std::iter::repeat_n(Cell::real(time, Direction::Out), count));
+        self.cells.extend(std::iter::repeat_n(Cell::real(time, Direction::Out), count));
     }
 
     /// Queues a response behind the earlier ones, and returns when it is complete.
@@ -64,17 +63,11 @@ pub fn load(page: &Page, noise: f64, rng: &mut Rng) -> Vec<Cell> {
     let mut discovered = BinaryHeap::from([Reverse((opened, 0))]);
     while let Some(Reverse((time, position))) = discovered.pop() {
         let object = &page.objects[position];
-        let (absent, spread) = if object.dynamic {
-            (0.3, 0.5)
-        } else {
-            (0.01, 0.04)
-        };
+        let (absent, spread) = if object.dynamic { (0.3, 0.5) } else { (0.01, 0.04) };
         if position > 0 && rng.random::<f64>() < absent * noise {
             continue;
         }
-        let Reverse(free) = connections
-            .pop()
-            .expect("each request hands its connection back");
+        let Reverse(free) = connections.pop().expect("each request hands its connection back");
         let sent = time.max(free);
         circuit.send(sent, object.request_cells);
         let wait = circuit.round_trip_ns + ns(log_normal(rng, object.server_seconds, 0.3));

@@ -33,11 +33,7 @@ impl Histogram {
 
     fn of(tokens: [u32; FINITE_BINS + 1]) -> Self {
         let total = tokens.iter().sum();
-        Self {
-            full: tokens,
-            tokens,
-            total,
-        }
+        Self { full: tokens, tokens, total }
     }
 
     /// A time from a random token's bin, or `None` for infinity. Never 0.
@@ -71,9 +67,7 @@ fn upper_edge(bin: usize) -> i64 {
 }
 
 fn bin(gap_ns: i64) -> usize {
-    let above = (0..FINITE_BINS)
-        .rev()
-        .find(|&bin| upper_edge(bin) <= gap_ns);
+    let above = (0..FINITE_BINS).rev().find(|&bin| upper_edge(bin) <= gap_ns);
     above.map_or(0, |bin| bin + 1)
 }
 
@@ -88,15 +82,7 @@ mod tests {
 
     #[test]
     fn bins_halve_from_ten_seconds_down() {
-        let bins = [
-            0,
-            17,
-            19,
-            LONGEST_NS / 2 - 1,
-            LONGEST_NS / 2,
-            LONGEST_NS + 1,
-        ]
-        .map(bin);
+        let bins = [0, 17, 19, LONGEST_NS / 2 - 1, LONGEST_NS / 2, LONGEST_NS + 1].map(bin);
         assert_eq!(bins, [0, 0, 1, 28, 29, 30]);
     }
 
@@ -113,14 +99,8 @@ mod tests {
     #[test]
     fn samples_follow_the_tokens() {
         let (histogram, mut rng) = (with_one_token_in(&[28, 30]), rng(1));
-        let finite: Vec<_> = (0..1000)
-            .filter_map(|_| histogram.sample(&mut rng))
-            .collect();
+        let finite: Vec<_> = (0..1000).filter_map(|_| histogram.sample(&mut rng)).collect();
         assert!((450..550).contains(&finite.len()));
-        assert!(
-            finite
-                .iter()
-                .all(|ns| (LONGEST_NS / 4..LONGEST_NS / 2).contains(ns))
-        );
+        assert!(finite.iter().all(|ns| (LONGEST_NS / 4..LONGEST_NS / 2).contains(ns)));
     }
 }

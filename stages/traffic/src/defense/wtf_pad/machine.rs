@@ -11,17 +11,11 @@ use crate::defense::{Both, emit};
 const FITTED: Both<[[(u32, f64, f64); 2]; 2]> = Both {
     outgoing: [
         [(9, 0.001564159, 0.052329599), (21, 0.06129599, 0.03995375)],
-        [
-            (9, 0.0000128746, 0.0009227229),
-            (21, 0.0001368523, 0.0009233190),
-        ],
+        [(9, 0.0000128746, 0.0009227229), (21, 0.0001368523, 0.0009233190)],
     ],
     incoming: [
         [(19, 0.00003600121, 0.02753485), (34, 0.01325997, 0.0973761)],
-        [
-            (19, 0.000004053116, 0.01264329),
-            (34, 0.01325997, 0.0126454036),
-        ],
+        [(19, 0.000004053116, 0.01264329), (34, 0.01325997, 0.0126454036)],
     ],
 };
 
@@ -62,27 +56,17 @@ impl Padder {
                 rows.map(|(k, mean, deviation)| Histogram::normal(mean, deviation, k, rng))
             })
         });
-        Self {
-            preset,
-            machine,
-            histograms,
-        }
+        Self { preset, machine, histograms }
     }
 
     /// The trace with its dummies. Those trigger padding too, as real cells do.
     pub fn pad(&mut self, cells: &[Cell], rng: &mut Rng) -> Result<Vec<Cell>> {
         let mut flows = Both::from_fn(|side| {
-            let ranked = cells
-                .iter()
-                .enumerate()
-                .map(|(i, cell)| (*cell, i as isize));
+            let ranked = cells.iter().enumerate().map(|(i, cell)| (*cell, i as isize));
             Flow {
                 state: State::Burst,
                 fired: false,
-                coming: ranked
-                    .filter(|(cell, _)| cell.direction == side)
-                    .rev()
-                    .collect(),
+                coming: ranked.filter(|(cell, _)| cell.direction == side).rev().collect(),
             }
         });
         let mut padded = Vec::with_capacity(2 * cells.len());
@@ -92,11 +76,7 @@ impl Padder {
             emit(&mut padded, cell)?;
             let own = cell.direction;
             flows[own].state = self.after_sending(&flows[own], real);
-            let other = if own == Direction::Out {
-                Direction::In
-            } else {
-                Direction::Out
-            };
+            let other = if own == Direction::Out { Direction::In } else { Direction::Out };
             let triggered = if self.preset == Preset::Normal { 1 } else { 2 };
             for (trigger, side) in [own, other].into_iter().enumerate().take(triggered) {
                 if let Some(time_ns) = self.time_out(&mut flows[side], trigger, cell.time_ns, rng) {
@@ -146,11 +126,8 @@ impl Padder {
 
 /// The earlier of the two flows' next cells, and whether it was in the trace to begin with.
 fn take_next(flows: &mut Both<Flow>) -> Option<(Cell, bool)> {
-    let order = |flow: &Flow| {
-        flow.coming
-            .last()
-            .map_or((i64::MAX, 0), |(c, rank)| (c.time_ns, *rank))
-    };
+    let order =
+        |flow: &Flow| flow.coming.last().map_or((i64::MAX, 0), |(c, rank)| (c.time_ns, *rank));
     let flow = match order(&flows.outgoing) < order(&flows.incoming) {
         true => &mut flows.outgoing,
         false => &mut flows.incoming,
@@ -182,9 +159,7 @@ mod tests {
             let mut sides = [Direction::Out, Direction::In];
             sides.sort_by_key(|&side| side != cell.direction);
             for (trigger, side) in sides.into_iter().enumerate() {
-                let next = list[position + 1..]
-                    .iter()
-                    .find(|next| next.direction == side);
+                let next = list[position + 1..].iter().find(|next| next.direction == side);
                 let gap = next.map_or(0, |next| next.time_ns - cell.time_ns);
                 if flows[side].0 == State::Idle || gap <= 0 {
                     continue;
