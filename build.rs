@@ -7,17 +7,19 @@ use toml::{Table, Value};
 use walkdir::WalkDir;
 
 /// Each stage crate, with the folders under `stages/` whose code shapes its outputs.
-const CRATES: [(&str, &[&str]); 4] = [
+const CRATES: &[(&str, &[&str])] = &[
     ("TRAFFIC", &["traffic", "data"]),
+    ("LEARN", &["learn", "data"]),
     ("NEURAL", &["neural", "torch", "data"]),
     ("EVALUATE", &["evaluate", "data"]),
+    ("APPLYING", &["evaluate", "learn", "neural", "torch", "data"]),
     ("REPORT", &["report", "data"]),
 ];
 
 fn main() {
     let (workspace, lock) = (read("Cargo.toml"), read("Cargo.lock"));
     let packages = lock["package"].as_array().expect("Cargo.lock lists packages");
-    for (name, folders) in CRATES {
+    for &(name, folders) in CRATES {
         let mut hasher = blake3::Hasher::new();
         let mut add = |name: &str, content: &[u8]| {
             hasher.update(format!("{name} {}\n", blake3::hash(content)).as_bytes());

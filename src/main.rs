@@ -43,6 +43,8 @@ fn registry() -> Registry {
     Registry::default()
         .with(env!("PIPE_CODE_TRAFFIC"), pipe_traffic::kinds())
         .with(env!("PIPE_CODE_NEURAL"), pipe_neural::kinds())
+        .with(env!("PIPE_CODE_LEARN"), pipe_learn::kinds())
+        .with(env!("PIPE_CODE_APPLYING"), pipe_evaluate::applying_kinds())
         .with(env!("PIPE_CODE_EVALUATE"), pipe_evaluate::kinds())
         .with(env!("PIPE_CODE_REPORT"), pipe_report::kinds())
 }

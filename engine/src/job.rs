@@ -2,15 +2,30 @@
 
 use std::path::Path;
 
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
+
+use crate::{Registry, Type};
 
 /// One node, while it runs.
 pub struct Job<'a> {
     pub(crate) out: &'a Path,
     /// The digest of the code that the node's key names.
     pub(crate) code: &'a str,
+    pub(crate) recipe: &'a Recipe,
+    pub(crate) reused: Option<&'a Path>,
+    pub(crate) registry: &'a Registry,
     pub(crate) listener: &'a (dyn Fn(Event) + Sync),
+}
+
+/// How an output was made, whatever from and wherever: the parameters less inputs and resources.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    /// The kind of its stage.
+    pub kind: String,
+    /// With defaults filled in.
+    pub params: Map<String, Value>,
 }
 
 /// What a stage tells the engine. None of it is part of the output.
@@ -39,6 +54,35 @@ impl Job<'_> {
     /// The empty folder that becomes the node's output.
     pub fn out(&self) -> &Path {
         self.out
+    }
+
+    /// How the output is being made.
+    pub fn recipe(&self) -> &Recipe {
+        self.recipe
+    }
+
+    /// The output of an earlier node, if [`Self::reuse`] asks for its model to be applied.
+    pub fn reused(&self) -> Option<&Path> {
+        self.reused
+    }
+
+    /// Has the stage that made `output` by `recipe` do this job, with these folders as its inputs.
+    pub fn reuse(
+        &self,
+        output: &Path,
+        recipe: &Recipe,
+        inputs: &[(&str, Vec<&Path>)],
+    ) -> Result<()> {
+        let kind = self.registry.get(&recipe.kind);
+        let kind = kind.with_context(|| format!("unknown kind `{}`", recipe.kind))?;
+        let mut params = Value::from(recipe.params.clone());
+        for (name, folders) in inputs {
+            params[name] = match kind.param(name).map(|param| &param.ty) {
+                Some(Type::List(_)) => json!(folders),
+                _ => json!(folders.first()),
+            };
+        }
+        (kind.run)(params, &Job { code: kind.code, recipe, reused: Some(output), ..*self })
     }
 
     /// Moves the node's progress bar.

@@ -14,12 +14,12 @@ mod run;
 mod stage;
 pub mod worker;
 
-pub use job::{Event, Job, Progress};
+pub use job::{Event, Job, Progress, Recipe};
 pub use manifest::{Manifest, Overrides};
 pub use param::{Param, Type};
 pub use pipe_cache::{Digest, Store, write_atomically};
 pub use plan::{Labels, Node, NodeId, Plan, Selection};
 pub use problem::{Problem, Problems, suggest};
 pub use registry::{Kind, Registry};
-pub use run::{Finished, Forecast, Observer, Outcome, Outcomes, cores, forecast, run};
-pub use stage::{Artifact, Gathered, Input, Invalid, Source, Stage, Threads};
+pub use run::{Finished, Forecast, Observer, Outcome, Outcomes, cores, forecast, memory, run};
+pub use stage::{Artifact, Gathered, Input, Invalid, Shortage, Source, Stage, Threads};

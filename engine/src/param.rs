@@ -5,6 +5,12 @@ use std::fmt;
 use itertools::Itertools;
 use serde_json::Value;
 
+/// The key that every kind has, for stages that must succeed first.
+pub(crate) const AFTER: &str = "after";
+
+/// The type of an edge that takes whatever its stage makes.
+pub(crate) const ANYTHING: &str = "any stage";
+
 /// One key of a stage.
 #[derive(Debug)]
 pub struct Param {
@@ -18,7 +24,7 @@ pub struct Param {
     pub required: bool,
     /// Its value otherwise, where that depends on nothing else.
     pub default: Option<Value>,
-    /// Whether it only says where or how fast the stage runs, and so is no part of the key.
+    /// Whether it only says where, when or how fast the stage runs, and so is no part of the key.
     pub resource: bool,
 }
 
@@ -49,27 +55,42 @@ pub enum Type {
         /// Whether it takes all of that stage's nodes at once.
         gather: bool,
     },
-    /// A list of any length.
+    /// A list of any length. A single item needs no brackets.
     List(Box<Type>),
 }
 
 impl Param {
     pub(crate) fn all(schema: &Value) -> Vec<Self> {
         let fields = schema["properties"].as_object().into_iter().flatten();
-        fields
-            .map(|(name, field)| Self {
-                name: name.clone(),
-                doc: doc(field),
-                ty: Type::of(field),
-                required: items(&schema["required"]).any(|required| required == name),
-                default: field.get("default").filter(|v| !v.is_null()).cloned(),
-                resource: field["x-resource"] == true,
-            })
-            .collect()
+        let own = fields.map(|(name, field)| Self {
+            name: name.clone(),
+            doc: doc(field),
+            ty: Type::of(field),
+            required: items(&schema["required"]).any(|required| required == name),
+            default: field.get("default").filter(|v| !v.is_null()).cloned(),
+            resource: field["x-resource"] == true,
+        });
+        let after = Self {
+            name: AFTER.to_owned(),
+            doc: "Stages whose nodes must all succeed before this one starts.".to_owned(),
+            ty: Type::List(Box::new(Type::Edge { artifact: ANYTHING.to_owned(), gather: true })),
+            required: false,
+            default: None,
+            resource: true,
+        };
+        own.chain([after]).collect()
     }
 }
 
 impl Type {
+    /// Whether it brings data in: an edge or a path, or a list of them.
+    pub(crate) fn is_input(&self) -> bool {
+        match self {
+            Self::List(item) => item.is_input(),
+            other => matches!(other, Self::Edge { .. } | Self::Path),
+        }
+    }
+
     /// Panics on a schema that manifests cannot spell, which any test of the registry then shows.
     fn of(schema: &Value) -> Self {
         // An `Option` is either `anyOf` its type and null, or has a list as its `type`.
@@ -123,7 +144,7 @@ impl fmt::Display for Type {
             }
             Self::Path => write!(f, "a path"),
             Self::Edge { artifact, .. } => write!(f, "an edge to {artifact}"),
-            Self::List(item) => write!(f, "a list, each item {item}"),
+            Self::List(item) => write!(f, "{item}, or a list of such"),
         }
     }
 }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use crate::{Artifact, Invalid, Job, Param, Stage, Threads, param};
+use crate::{Artifact, Invalid, Job, Param, Recipe, Stage, Threads, param};
 
 /// One implementation of [`Stage`].
 #[derive(Debug)]
@@ -49,6 +49,13 @@ impl Kind {
         ends.next().map_or(&self.doc, |end| &self.doc[..end])
     }
 
+    /// The recipe of a node with these settled parameters.
+    pub(crate) fn recipe(&self, params: &Value) -> Recipe {
+        let own = self.params.iter().filter(|param| !param.resource && !param.ty.is_input());
+        let own = own.map(|param| (param.name.clone(), params[&param.name].clone()));
+        Recipe { kind: self.name.to_owned(), params: own.collect() }
+    }
+
     pub(crate) fn param(&self, name: &str) -> Option<&Param> {
         self.params.iter().find(|param| param.name == name)
     }
@@ -57,14 +64,17 @@ impl Kind {
 /// The parameters with every default filled in, and the cores that they call for.
 fn settle<S: Stage>(params: Value) -> Result<(Value, Threads), Invalid> {
     let misfit = |error: serde_json::Error| Invalid { param: "kind", message: error.to_string() };
-    let mut stage: S = serde_json::from_value(params).map_err(misfit)?;
+    let mut stage = S::deserialize(&params).map_err(misfit)?;
     stage.settle()?;
-    let params = serde_json::to_value(&stage).map_err(misfit)?;
-    Ok((params, stage.threads()))
+    let mut settled = serde_json::to_value(&stage).map_err(misfit)?;
+    if let Some(after) = params.get(param::AFTER) {
+        settled[param::AFTER] = after.clone();
+    }
+    Ok((settled, stage.threads()))
 }
 
 /// Every kind that manifests may name.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Registry {
     kinds: IndexMap<&'static str, Arc<Kind>>,
 }

@@ -62,6 +62,37 @@ impl Invalid {
     }
 }
 
+/// Sizes that the data cannot supply. The run works out the options that would fit it.
+#[derive(Debug, Default)]
+pub struct Shortage {
+    reasons: Vec<String>,
+    /// Each parameter that is too large, and the most that fits.
+    pub(crate) limits: Vec<(&'static str, usize)>,
+}
+
+impl Shortage {
+    /// Notes it if `param` asks for more than the `most` that `owner` has.
+    pub fn limit(&mut self, param: &'static str, asked: usize, most: usize, owner: &str) {
+        if asked > most {
+            self.reasons.push(format!("`{param}` is {asked}, but {owner} has only {most}"));
+            self.limits.push((param, most));
+        }
+    }
+
+    /// Fails if any size was too large.
+    pub fn check(self) -> Result<(), Self> {
+        self.limits.is_empty().then_some(()).ok_or(self)
+    }
+}
+
+impl std::fmt::Display for Shortage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.reasons.join("; "))
+    }
+}
+
+impl std::error::Error for Shortage {}
+
 /// The type of an edge.
 pub trait Artifact: Sized {
     /// The name that messages and the reference use, such as `traces`.
@@ -84,6 +115,11 @@ impl<T: Artifact> Input<T> {
     /// Opens that node's output.
     pub fn open(&self) -> Result<T> {
         T::open(&self.folder)
+    }
+
+    /// Where that output is.
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 }
 

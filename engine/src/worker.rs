@@ -11,14 +11,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Event, Job, Stage};
+use crate::{Event, Job, Recipe, Registry, Stage};
 
 /// How many of a crashed worker's last lines the error shows.
 const LAST_WORDS: usize = 10;
 
 #[derive(Serialize, Deserialize)]
 struct Request {
-    kind: String,
+    recipe: Recipe,
+    reused: Option<PathBuf>,
     code: String,
     params: Value,
     out: PathBuf,
@@ -33,7 +34,8 @@ enum Reply {
 /// Runs `stage` in `program`, which must call [`serve`].
 pub fn hand_over<S: Stage>(program: &Path, stage: &S, job: &Job) -> Result<()> {
     let request = serde_json::to_string(&Request {
-        kind: S::KIND.to_owned(),
+        recipe: job.recipe.clone(),
+        reused: job.reused.map(Path::to_owned),
         code: job.code.to_owned(),
         params: serde_json::to_value(stage)?,
         out: job.out.to_owned(),
@@ -80,8 +82,15 @@ pub fn serve(code: &str, run: impl FnOnce(&str, Value, &Job) -> Result<()>) -> E
             request.code == code,
             "the worker was built from other code than pipe; build the two together"
         );
-        let job = Job { out: &request.out, code, listener: &|event| reply(Reply::Event(event)) };
-        crate::run::catch_panic(|| run(&request.kind, request.params, &job))
+        let job = Job {
+            out: &request.out,
+            code,
+            recipe: &request.recipe,
+            reused: request.reused.as_deref(),
+            registry: &Registry::default(),
+            listener: &|event| reply(Reply::Event(event)),
+        };
+        crate::run::catch_panic(|| run(&request.recipe.kind, request.params, &job))
     });
     let status = ExitCode::from(u8::from(result.is_err()));
     reply(Reply::Finished(result.map_err(|e| format!("{e:#}"))));

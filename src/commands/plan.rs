@@ -23,8 +23,8 @@ pub fn plan(args: &args::Run) -> Result<(), Failure> {
     });
     if args.json {
         let nodes = nodes.map(|(id, status, key)| {
-            let (stage, kind) = (plan[id].stage(), plan[id].kind().name);
-            json!({ "stage": stage, "axes": plan.labels(id), "kind": kind, "key": key, "status": status })
+            let (stage, axes, kind) = (plan[id].stage(), plan.labels(id), plan[id].kind().name);
+            json!({ "stage": stage, "axes": axes, "kind": kind, "key": key, "status": status })
         });
         return Ok(terminal::print(&format!("{:#}", json!({ "nodes": nodes.collect_vec() })))?);
     }

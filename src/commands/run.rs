@@ -14,6 +14,9 @@ pub fn run(args: &args::Run) -> Result<(), Failure> {
     let outcomes =
         pipe_engine::run(&plan, &store, args.jobs.map_or_else(cores, usize::from), &progress);
     drop(progress);
+    if let Some(options) = plan.remedy(&outcomes) {
+        terminal::log(&format!("The data is too small. This fits it: {options}"));
+    }
 
     let manifest = &args.experiment.manifest;
     let publication = Publication::new(manifest, &plan, &outcomes)?;

@@ -48,7 +48,9 @@ impl Manifest {
 
     /// The merged manifest, in the shape of its TOML.
     pub(crate) fn to_json(&self) -> Json {
-        let mut json = json!({ "title": self.title, "vars": {}, "sweep": {}, "exclude": self.exclude, "stages": {} });
+        let Self { title, exclude, .. } = self;
+        let mut json =
+            json!({ "title": title, "vars": {}, "sweep": {}, "exclude": exclude, "stages": {} });
         for (name, (variable, _)) in &self.variables.0 {
             match variable {
                 Variable::Fixed(value) => json["vars"][name] = json!(value),

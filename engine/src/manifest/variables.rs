@@ -89,6 +89,14 @@ impl Variables {
         }
     }
 
+    /// The variable whose value, or one of its fields, is the whole of `value`.
+    pub fn behind<'a>(&self, value: &'a Value) -> Option<&'a str> {
+        match pieces(value.spelling()?)?[..] {
+            [Piece::Reference(path)] => path.split('.').next(),
+            _ => None,
+        }
+    }
+
     /// `value` with every reference replaced.
     pub fn substitute(&self, value: &Value, choice: &Choice) -> Result<Value, Problem> {
         self.expand(value, choice, 0)

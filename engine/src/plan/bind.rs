@@ -6,6 +6,7 @@ use serde_json::Value as Json;
 
 use super::axes::{Axes, Point};
 use crate::manifest::{Data, Value};
+use crate::param::ANYTHING;
 use crate::problem::{Place, nearest};
 use crate::{Problem, Type};
 
@@ -20,6 +21,17 @@ pub(crate) struct Edge {
     pub picked: Point,
     pub artifact: String,
     pub gather: bool,
+}
+
+impl Edge {
+    /// Whether it only says what must finish first.
+    pub fn is_after(&self) -> bool {
+        self.artifact == ANYTHING
+    }
+
+    pub fn accepts(&self, artifact: &str) -> bool {
+        self.is_after() || self.artifact == artifact
+    }
 }
 
 /// A path among the parameters.
@@ -95,6 +107,9 @@ impl<'a> Binder<'a> {
                 let items = items.iter().enumerate();
                 let items = items.map(|(i, v)| self.bind(name, format!("{pointer}/{i}"), item, v));
                 items.collect()
+            }
+            (Type::List(item), _) => {
+                Ok(Json::Array(vec![self.bind(name, format!("{pointer}/0"), item, value)?]))
             }
             _ => Err(mismatch()),
         }

@@ -47,7 +47,7 @@ fn source(edge: &Edge, stages: &Stages) -> Result<usize, Problem> {
         problem.hint(suggest(stage, stages.keys()))
     })?;
     // An edge that picks labels is checked against the nodes that it picks.
-    let fits = |output: &&str| output == artifact;
+    let fits = |output: &&str| edge.accepts(output);
     match source.outputs.first() {
         Some(made) if !source.outputs.iter().any(fits) => {
             let makers = stages.iter().filter(|(_, s)| s.outputs.iter().any(fits));
@@ -119,7 +119,7 @@ fn picked(edge: &Edge, nodes: &[NodeId], graph: &Graph) -> Result<Vec<(NodeId, P
     let picked = nodes.iter().map(|&id| (id, &graph[id]));
     let picked = picked.filter(|(_, node)| node.point.join(&edge.picked).is_some());
     let picked = picked.map(|(id, node)| match node.kind().output {
-        made if made == edge.artifact => Ok((id, node.point.without(&edge.picked))),
+        made if edge.accepts(made) => Ok((id, node.point.without(&edge.picked))),
         made => Err(wrong_type(edge, made)),
     });
     picked.collect()

@@ -3,6 +3,7 @@
 mod axes;
 mod bind;
 mod expand;
+mod remedy;
 mod select;
 mod setting;
 
@@ -19,7 +20,7 @@ use select::Filter;
 pub use select::Selection;
 use setting::{Checker, Setting};
 
-use crate::manifest::StageSpec;
+use crate::manifest::{StageSpec, Variables};
 use crate::problem::Place;
 use crate::{Kind, Manifest, Problem, Problems, Registry};
 
@@ -55,7 +56,7 @@ impl Node {
 
     /// The nodes that it reads, edge by edge.
     pub fn inputs(&self) -> &[Vec<NodeId>] {
-        &self.inputs
+        &self.inputs[self.setting.edges.partition_point(|edge| edge.is_after())..]
     }
 
     /// Its parameters with defaults filled in, and each edge as `@stage`.
@@ -78,7 +79,9 @@ pub(crate) fn put(params: &mut Json, pointer: &str, value: Json) {
 pub struct Plan {
     title: Option<String>,
     manifest: Json,
+    variables: Variables,
     axes: Axes,
+    pub(crate) registry: Registry,
     pub(crate) graph: Graph,
 }
 
@@ -116,7 +119,14 @@ impl Plan {
                 problems.add(file.at.problem(message));
             }
         }
-        problems.or(Self { title, manifest: manifest.to_json(), axes, graph })
+        problems.or(Self {
+            title,
+            manifest: manifest.to_json(),
+            variables: manifest.variables,
+            axes,
+            registry: registry.clone(),
+            graph,
+        })
     }
 
     /// The manifest's title.

@@ -23,6 +23,9 @@ pub(crate) struct Setting {
     pub files: Vec<File>,
     pub threads: Threads,
     pub point: Point,
+    /// `stage` or `stage.label`, and its keys as written.
+    pub branch: String,
+    pub keys: Arc<Table>,
     pub at: Place,
 }
 
@@ -79,7 +82,7 @@ impl Checker<'_> {
         let mut checked = Checked::default();
         for branch in &branches {
             checked.outputs.push(branch.kind.output);
-            let keys = self.keys(stage, branch);
+            let keys = Arc::new(self.keys(stage, branch));
             let choices = self.choices(branch, &keys);
             for labels in self.problems.keep(choices).into_iter().flatten() {
                 self.settle(name, branch, &keys, &labels, &mut checked);
@@ -140,7 +143,7 @@ impl Checker<'_> {
         &mut self,
         stage: &str,
         branch: &Branch,
-        keys: &Table,
+        keys: &Arc<Table>,
         labels: &Labels,
         checked: &mut Checked,
     ) {
@@ -164,6 +167,8 @@ impl Checker<'_> {
                 None => whole = false,
             }
         }
+        // Before any edge brings axes, so that they wait for every node.
+        binder.edges.sort_by_key(|edge| !edge.is_after());
         let settled = whole.then(|| (kind.settle)(params.into())).and_then(|settled| {
             self.problems.keep(settled.map_err(|invalid| {
                 let at = keys.get(invalid.param).map_or(at, |entry| &entry.key);
@@ -180,6 +185,8 @@ impl Checker<'_> {
                 files: binder.files,
                 threads,
                 point: self.axes.point(labels),
+                branch: name.clone(),
+                keys: keys.clone(),
                 at: at.clone(),
             })),
         }

@@ -29,9 +29,8 @@ impl Identity {
         for (file, digest) in setting.files.iter().zip(files) {
             put(&mut params, &file.pointer, json!(digest));
         }
-        for param in setting.kind.params.iter().filter(|param| param.resource) {
-            params[&param.name] = Value::Null;
-        }
+        let keyed = |name: &String| setting.kind.param(name).is_some_and(|param| !param.resource);
+        params.as_object_mut().expect("parameters have names").retain(|name, _| keyed(name));
         Self { kind: setting.kind.name.to_owned(), code: setting.kind.code.to_owned(), params }
     }
 

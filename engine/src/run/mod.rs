@@ -16,9 +16,9 @@ use serde_json::{Map, Value};
 use node::Ready;
 pub(crate) use node::catch_panic;
 use pool::Pool;
-pub use pool::cores;
+pub use pool::{cores, memory};
 
-use crate::{Digest, Event, NodeId, Plan, Store};
+use crate::{Digest, Event, NodeId, Plan, Shortage, Store};
 
 /// How a node ended.
 #[derive(Debug)]
@@ -33,6 +33,8 @@ pub enum Outcome {
         key: Option<Digest>,
         /// What went wrong.
         error: String,
+        /// See [`Shortage`].
+        limits: Vec<(&'static str, usize)>,
     },
     /// A node that it needs failed.
     Skipped,
@@ -145,7 +147,11 @@ pub fn run(plan: &Plan, store: &Store, jobs: usize, observer: &dyn Observer) -> 
             key = Some(node.key);
             node.obtain(&pool, observer)
         });
-        obtained.unwrap_or_else(|error| Outcome::Failed { key, error: format!("{error:#}") })
+        obtained.unwrap_or_else(|error| Outcome::Failed {
+            key,
+            error: format!("{error:#}"),
+            limits: error.downcast().map_or(Vec::new(), |short: Shortage| short.limits),
+        })
     };
     let work = || {
         while let Some(id) = next() {

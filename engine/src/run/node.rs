@@ -92,7 +92,14 @@ impl<'a> Ready<'a> {
                 Event::Progress(_) | Event::Milestone(_) => {}
             }
         };
-        let job = Job { out: claim.out(), code: setting.kind.code, listener: &listener };
+        let job = Job {
+            out: claim.out(),
+            code: setting.kind.code,
+            recipe: &setting.kind.recipe(&setting.params),
+            reused: None,
+            registry: &self.plan.registry,
+            listener: &listener,
+        };
         let start = Instant::now();
         (setting.kind.run)(self.params.clone(), &job)?;
         let seconds = start.elapsed().as_secs_f64();

@@ -9,6 +9,13 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// The bytes of memory that this process may use: the machine's, or its cgroup's.
+pub fn memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+}
+
 pub(super) struct Pool {
     /// What one core weighs, and what one node on the shared thread pool does. With more jobs
     /// than cores such nodes count for less than a core, so that all those jobs fit.

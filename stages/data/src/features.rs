@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use arrow_array::types::Float32Type;
-use pipe_engine::{Artifact, Job};
+use pipe_engine::{Artifact, Job, Recipe};
 use serde::{Deserialize, Serialize};
 
 use crate::table::{self, Column, Row, Table};
@@ -36,11 +36,20 @@ impl Shape {
             Self::Columns { columns } => columns.len(),
         }
     }
+
+    /// What a reader calls this column.
+    pub fn name(&self, column: usize) -> String {
+        match self {
+            Self::Sequence { .. } => format!("cell_{column}"),
+            Self::Columns { columns } => columns[column].clone(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 struct Header {
     synthetic: bool,
+    recipe: Recipe,
     #[serde(flatten)]
     shape: Shape,
 }
@@ -52,6 +61,8 @@ pub struct Features {
     pub samples: Samples,
     /// What the numbers mean.
     pub shape: Shape,
+    /// How they were made. A model takes no features that were made otherwise than its own.
+    pub recipe: Recipe,
     table: Table,
 }
 
@@ -59,9 +70,9 @@ impl Artifact for Features {
     const NAME: &str = "features";
 
     fn open(folder: &Path) -> Result<Self> {
-        let (table, Header { synthetic, shape }) = Table::open(&folder.join(FILE))?;
+        let (table, Header { synthetic, recipe, shape }) = Table::open(&folder.join(FILE))?;
         let samples = Samples::read(&table, synthetic);
-        Ok(Self { samples, shape, table })
+        Ok(Self { samples, shape, recipe, table })
     }
 }
 
@@ -79,7 +90,7 @@ impl Features {
         values: impl Fn(usize) -> Vec<f32> + Sync,
     ) -> Result<()> {
         let synthetic = samples.synthetic;
-        let header = Header { synthetic, shape };
+        let header = Header { synthetic, recipe: job.recipe().clone(), shape };
         let row = |row| Ok((&samples[row], values(row)));
         table::write_parallel(&job.out().join(FILE), &header, job, samples.len(), row)
     }

@@ -2,6 +2,7 @@
 //!
 //! Every artifact is a folder of Arrow or JSON files, as `docs/formats.md` describes.
 
+mod assignment;
 mod features;
 mod metrics;
 mod predictions;
@@ -11,9 +12,10 @@ mod split;
 mod table;
 mod traces;
 
+pub use assignment::{Assignment, Fitting, ModelCard, Origin};
 pub use features::{Features, Shape};
-pub use metrics::{Detail, Metric, Metrics};
-pub use predictions::{Prediction, Predictions, Role};
+pub use metrics::{Detail, Metric, Metrics, Unit};
+pub use predictions::{Answer, Prediction, Predictions, RANKED, Role};
 pub use random::{Random, Rng, normal};
 pub use samples::{Class, Sample, Samples};
 pub use split::{Problem, Split};

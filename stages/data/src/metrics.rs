@@ -12,7 +12,17 @@ use crate::{from_versioned_json, to_versioned_json};
 
 const FILE: &str = "metrics.json";
 
-/// One figure, as a fraction.
+/// How a figure is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unit {
+    /// As a percentage.
+    Fraction,
+    /// As a duration.
+    Seconds,
+}
+
+/// One figure.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Metric {
     /// Its name in `results.csv`.
@@ -21,6 +31,8 @@ pub struct Metric {
     pub label: String,
     /// Absent where it is undefined.
     pub value: Option<f64>,
+    /// What it measures.
+    pub unit: Unit,
     /// The counts that a rate is the ratio of.
     pub counts: Option<(u64, u64)>,
     /// Whether it belongs in a report's first table.
@@ -28,12 +40,13 @@ pub struct Metric {
 }
 
 impl Metric {
-    /// A figure that is undefined unless it is finite.
+    /// A fraction that is undefined unless it is finite.
     pub fn new(name: &str, label: &str, value: f64) -> Self {
         Self {
             name: name.to_owned(),
             label: label.to_owned(),
             value: value.is_finite().then_some(value),
+            unit: Unit::Fraction,
             counts: None,
             headline: false,
         }
@@ -51,7 +64,7 @@ impl Metric {
 }
 
 /// A curve or a table that is published as a file of its own.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Detail {
     /// The columns' names.
     pub columns: Vec<String>,
@@ -60,7 +73,7 @@ pub struct Detail {
 }
 
 /// What one node measured.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Metrics {
     /// Whether the data was simulated.
     pub synthetic: bool,
@@ -79,6 +92,41 @@ impl Artifact for Metrics {
 }
 
 impl Metrics {
+    /// With nothing measured yet.
+    pub fn new(synthetic: bool) -> Self {
+        Self { synthetic, metrics: Vec::new(), details: IndexMap::new() }
+    }
+
+    /// Adds rows to the detail `name`.
+    pub fn add_rows(
+        &mut self,
+        name: &str,
+        columns: &[impl ToString],
+        rows: impl IntoIterator<Item = Vec<Value>>,
+    ) {
+        let columns = columns.iter().map(ToString::to_string).collect();
+        let detail = self.details.entry(name.to_owned());
+        detail.or_insert(Detail { columns, rows: Vec::new() }).rows.extend(rows);
+    }
+
+    /// Takes in the findings of one part: its rates are pooled, and its rows say which part it is.
+    pub fn absorb(&mut self, part: Self, (column, position): (&str, usize)) {
+        for metric in part.metrics {
+            let own = self.metrics.iter_mut().find(|own| own.name == metric.name);
+            match own.and_then(|own| Some((own.counts?, metric.counts?, own))) {
+                Some(((a, b), (c, d), own)) => {
+                    let pooled = Metric::rate(&own.name, &own.label, a + c, b + d);
+                    *own = Metric { headline: own.headline || metric.headline, ..pooled };
+                }
+                None => self.metrics.push(metric),
+            }
+        }
+        for (name, Detail { columns, rows }) in part.details {
+            let rows = rows.into_iter().map(|row| [vec![position.into()], row].concat());
+            self.add_rows(&name, &[vec![column.to_owned()], columns].concat(), rows);
+        }
+    }
+
     /// Writes the job's output.
     pub fn write(&self, job: &Job) -> Result<()> {
         Ok(fs_err::write(job.out().join(FILE), to_versioned_json(self)?)?)

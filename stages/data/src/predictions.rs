@@ -13,9 +13,12 @@ use pipe_engine::{Artifact, Job};
 use serde::{Deserialize, Serialize};
 
 use crate::table::{self, Column, Row, Table};
-use crate::{Class, Sample, Samples};
+use crate::{Class, Metrics, Sample, Samples};
 
 const FILE: &str = "predictions.arrow";
+
+/// How many classes an answer ranks at most.
+pub const RANKED: usize = 10;
 
 /// Why a row was predicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +27,49 @@ pub enum Role {
     Validation,
     /// To measure results on.
     Test,
+}
+
+/// What a model makes of one row. The default abstains.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Answer<'a> {
+    /// Positions of classes, the likeliest first.
+    pub ranking: Cow<'a, [u32]>,
+    /// One for each class, or none from a model that only decides.
+    pub probabilities: Cow<'a, [f32]>,
+}
+
+impl Answer<'_> {
+    /// A decision for one class, with no second guess.
+    pub fn only(class: usize) -> Self {
+        Self { ranking: vec![class as u32].into(), ..Self::default() }
+    }
+
+    /// Ranks the classes by a score for each, such as its votes. The first class wins a tie.
+    pub fn by_scores<T: PartialOrd>(scores: &[T]) -> Self {
+        let mut ranking = Vec::<u32>::with_capacity(RANKED + 1);
+        for (class, score) in scores.iter().enumerate() {
+            let above = ranking.iter().rposition(|&other| scores[other as usize] >= *score);
+            ranking.insert(above.map_or(0, |place| place + 1), class as u32);
+            ranking.truncate(RANKED);
+        }
+        Self { ranking: ranking.into(), ..Self::default() }
+    }
+
+    /// Ranks the classes by their probabilities, and keeps those.
+    pub fn by_probabilities(probabilities: Vec<f32>) -> Self {
+        let Self { ranking, .. } = Self::by_scores(&probabilities);
+        Self { ranking, probabilities: probabilities.into() }
+    }
+
+    /// The position of the class that is answered.
+    pub fn class(&self) -> Option<usize> {
+        self.ranking.first().map(|&class| class as usize)
+    }
+
+    /// A model that only decides is sure of its answer.
+    pub fn probability(&self, class: usize) -> f32 {
+        self.probabilities.get(class).copied().unwrap_or((self.class() == Some(class)).into())
+    }
 }
 
 /// One model's answer for one sample.
@@ -35,16 +81,8 @@ pub struct Prediction<'a> {
     pub problem: u32,
     /// The sample's part in that problem.
     pub role: Role,
-    /// One for each class.
-    pub probabilities: Cow<'a, [f32]>,
-}
-
-impl Prediction<'_> {
-    /// The position of the likeliest class, the first on a tie, and its probability.
-    pub fn best(&self) -> (usize, f32) {
-        let classes = self.probabilities.iter().copied().enumerate();
-        classes.fold((0, f32::MIN), |best, next| if next.1 > best.1 { next } else { best })
-    }
+    /// What the model said.
+    pub answer: Answer<'a>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,13 +91,15 @@ struct Header {
     classes: IndexSet<Class>,
 }
 
-/// The answers of the models of one split.
+/// The answers of the models of one split, problem by problem.
 #[derive(Debug)]
 pub struct Predictions {
     /// One for each answer.
     pub samples: Samples,
-    /// What the probabilities are of.
+    /// What the answers choose among.
     pub classes: IndexSet<Class>,
+    /// What the models have to say of themselves, such as their training curves.
+    pub findings: Metrics,
     table: Table,
 }
 
@@ -69,32 +109,23 @@ impl Artifact for Predictions {
     fn open(folder: &Path) -> Result<Self> {
         let (table, Header { synthetic, classes }) = Table::open(&folder.join(FILE))?;
         let samples = Samples::read(&table, synthetic);
-        Ok(Self { samples, classes, table })
+        Ok(Self { samples, classes, findings: Metrics::open(folder)?, table })
     }
 }
 
 impl Predictions {
-    /// The answer in this row.
-    pub fn get(&self, row: usize) -> Prediction<'_> {
-        let (problems, place) = self.table.locate("problem", row);
-        Prediction {
-            sample: &self.samples[row],
-            problem: problems.as_primitive::<UInt32Type>().value(place),
-            role: match self.table.text("role", row) {
-                Some("test") => Role::Test,
-                _ => Role::Validation,
-            },
-            probabilities: self.table.slice::<Float32Type>("probabilities", row).into(),
-        }
-    }
-
     /// The answers for rows of this role, over all problems.
     pub fn of(&self, role: Role) -> impl Iterator<Item = Prediction<'_>> {
         let all = (0..self.samples.len()).map(|row| self.get(row));
         all.filter(move |prediction| prediction.role == role)
     }
 
-    /// Writes the job's output.
+    /// The class that was answered, unless the model abstained.
+    pub fn answered(&self, prediction: &Prediction) -> Option<&Class> {
+        prediction.answer.class().map(|class| &self.classes[class])
+    }
+
+    /// Writes the job's output, all but its findings.
     pub fn write<'a>(
         job: &Job,
         synthetic: bool,
@@ -103,15 +134,31 @@ impl Predictions {
     ) -> Result<()> {
         let checked = predictions.map(|prediction| {
             let prediction = prediction?;
-            // Or the likeliest class would quietly be the first.
+            // Or the likeliest class would quietly be the last.
             ensure!(
-                prediction.probabilities.iter().all(|p| p.is_finite()),
+                prediction.answer.probabilities.iter().all(|p| p.is_finite()),
                 "the model's answer for {} is not a number",
                 prediction.sample.id
             );
             Ok(prediction)
         });
         table::write(&job.out().join(FILE), &Header { synthetic, classes }, checked)
+    }
+
+    fn get(&self, row: usize) -> Prediction<'_> {
+        let (problems, place) = self.table.locate("problem", row);
+        Prediction {
+            sample: &self.samples[row],
+            problem: problems.as_primitive::<UInt32Type>().value(place),
+            role: match self.table.text("role", row) {
+                Some("test") => Role::Test,
+                _ => Role::Validation,
+            },
+            answer: Answer {
+                ranking: self.table.slice::<UInt32Type>("ranking", row).into(),
+                probabilities: self.table.slice::<Float32Type>("probabilities", row).into(),
+            },
+        }
     }
 }
 
@@ -122,11 +169,25 @@ impl Row for Prediction<'_> {
             Role::Validation => "validation",
             Role::Test => "test",
         }));
-        let probabilities = rows.iter().map(|row| &row.probabilities[..]);
+        let answers = || rows.iter().map(|row| &row.answer);
         let mut columns = Sample::columns(rows.iter().map(|row| row.sample));
-        columns.push(("problem", Arc::new(problems), false));
-        columns.push(("role", Arc::new(roles), false));
-        columns.push(table::slices::<Float32Type>("probabilities", probabilities));
+        columns.extend([
+            ("problem", Arc::new(problems) as _, false),
+            ("role", Arc::new(roles) as _, false),
+            table::slices::<UInt32Type>("ranking", answers().map(|a| &a.ranking[..])),
+            table::slices::<Float32Type>("probabilities", answers().map(|a| &a.probabilities[..])),
+        ]);
         columns
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ranking_has_the_best_ten_and_gives_a_tie_to_the_first() {
+        let scores = [1, 5, 0, 5, 2, 2, 9, 1, 1, 1, 1, 3];
+        assert_eq!(*Answer::by_scores(&scores).ranking, [6, 1, 3, 11, 4, 5, 0, 7, 8, 9]);
     }
 }

@@ -15,7 +15,7 @@ pub type Rng = rand_chacha::ChaCha8Rng;
 pub struct Random {
     /// Seeds the random draws. By default the variable `seed`, which is 1 unless set.
     #[serde(default)]
-    #[schemars(!default)]
+    #[schemars(extend("default" = "${seed}"))]
     pub seed: u64,
     /// Any name, to give a stage other draws than another of its kind with the same seed.
     pub stream: Option<String>,

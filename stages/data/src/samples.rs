@@ -27,6 +27,11 @@ impl Sample {
         Self { id, class }
     }
 
+    /// The hash in its id.
+    pub fn content(&self) -> &str {
+        self.id.rsplit_once('@').map_or(&self.id, |(_, hash)| hash)
+    }
+
     pub(crate) fn columns<'a>(samples: impl Iterator<Item = &'a Self> + Clone) -> Vec<Column> {
         let ids = StringArray::from_iter_values(samples.clone().map(|sample| &sample.id));
         let classes: StringArray = samples.map(|sample| sample.class.as_deref()).collect();

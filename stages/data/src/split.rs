@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use arrow_array::types::UInt32Type;
 use indexmap::IndexSet;
-use pipe_engine::{Artifact, Job};
+use pipe_engine::Artifact;
 
 use crate::samples::Header;
 use crate::table::{self, Column, Row, Table};
@@ -23,6 +23,13 @@ pub struct Problem {
     pub validation: Vec<u32>,
     /// The rows that results are measured on.
     pub test: Vec<u32>,
+}
+
+impl Problem {
+    /// The rows that a model answers: those to validate on, and then those to test on.
+    pub fn asked(&self) -> Vec<u32> {
+        [&self.validation[..], &self.test].concat()
+    }
 }
 
 /// One or more independent problems over the same samples.
@@ -54,22 +61,25 @@ impl Artifact for Split {
 }
 
 impl Split {
-    /// Writes the job's output.
-    pub fn write(&self, job: &Job) -> Result<()> {
-        let synthetic = self.samples.synthetic;
-        let header = Header { synthetic };
-        table::write(&job.out().join(SAMPLES), &header, self.samples.iter().map(Ok))?;
-        table::write(&job.out().join(PROBLEMS), &header, self.problems.iter().map(Ok))
+    /// Writes it into `folder`.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let header = Header { synthetic: self.samples.synthetic };
+        table::write(&folder.join(SAMPLES), &header, self.samples.iter().map(Ok))?;
+        table::write(&folder.join(PROBLEMS), &header, self.problems.iter().map(Ok))
+    }
+
+    /// For each row, whether any problem has it.
+    pub fn used(&self) -> Vec<bool> {
+        let mut used = vec![false; self.samples.len()];
+        for Problem { train, validation, test } in &self.problems {
+            train.iter().chain(validation).chain(test).for_each(|&row| used[row as usize] = true);
+        }
+        used
     }
 
     /// The classes of the rows in use: sites in the samples' order, and the unmonitored last.
     pub fn classes(&self) -> IndexSet<Class> {
-        let mut used = vec![false; self.samples.len()];
-        for Problem { train, validation, test } in &self.problems {
-            let rows = train.iter().chain(validation).chain(test);
-            rows.for_each(|&row| used[row as usize] = true);
-        }
-        let samples = self.samples.iter().zip(used).filter(|(_, used)| *used);
+        let samples = self.samples.iter().zip(self.used()).filter(|(_, used)| *used);
         let mut classes: IndexSet<_> = samples.map(|(sample, _)| sample.class.clone()).collect();
         classes.sort_by_key(Option::is_none);
         classes

@@ -1,16 +1,34 @@
 //! `ensemble`.
 
+use std::collections::HashMap;
+
 use anyhow::{Result, ensure};
-use pipe_data::{Prediction, Predictions};
+use itertools::Itertools;
+use pipe_data::{Answer, Metrics, Prediction, Predictions, Role};
 use pipe_engine::{Input, Invalid, Job, Stage};
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// Fitted weights are multiples of one over this.
+const STEPS: usize = 20;
+
+/// Every set of weights is tried, and this many models already have 1,771.
+const MOST_FITTED: usize = 4;
 
 /// Averages the probabilities of several models, as Var-CNN does for direction and time.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Ensemble {
     /// The models, all on one split.
     predictions: Vec<Input<Predictions>>,
+    /// Each model's weight. They sum to 1, so the last may be left out. By default all are equal.
+    #[schemars(inner(range(min = 0, max = 1)))]
+    weights: Option<Vec<f64>>,
+    /// Whether to take the weights, in steps of 0.05, that do best on the validation rows. Of those
+    /// that tie, the most even win.
+    #[serde(default)]
+    fit_weights: bool,
 }
 
 impl Stage for Ensemble {
@@ -18,29 +36,98 @@ impl Stage for Ensemble {
     type Output = Predictions;
 
     fn settle(&mut self) -> Result<(), Invalid> {
-        let several = self.predictions.len() > 1;
-        Invalid::unless(several, "predictions", "an ensemble needs at least two models")
+        let models = self.predictions.len();
+        Invalid::unless(models > 1, "predictions", "an ensemble needs at least two models")?;
+        if self.fit_weights {
+            let message = "`fit_weights` takes at most four models, and no `weights`";
+            let free = self.weights.is_none() && models <= MOST_FITTED;
+            return Invalid::unless(free, "fit_weights", message);
+        }
+        let weights = self.weights.get_or_insert(vec![1.0 / models as f64; models]);
+        if weights.len() == models - 1 {
+            weights.push((1.0 - weights.iter().sum::<f64>()).max(0.0));
+        }
+        let proper = weights.len() == models && (weights.iter().sum::<f64>() - 1.0).abs() < 1e-6;
+        Invalid::unless(proper, "weights", "`weights` must have one for each model, and sum to 1")
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let models: Vec<_> = self.predictions.iter().map(Input::open).collect::<Result<_>>()?;
-        let first = &models[0];
-        for model in &models {
-            let part = |model: &Predictions, row| (model.get(row).problem, model.get(row).role);
-            let same = model.classes.iter().eq(&first.classes)
-                && model.samples[..] == first.samples[..]
-                && (0..first.samples.len()).all(|row| part(model, row) == part(first, row));
-            ensure!(same, "the models of `predictions` were not all trained on one split");
+        let models: Vec<_> = self.predictions.iter().map(Input::open).try_collect()?;
+        let (classes, synthetic) = (&models[0].classes, models[0].samples.synthetic);
+        // A learner that trained on the validation rows has no answers for them.
+        let validated = models.iter().all(|model| model.of(Role::Validation).next().is_some());
+        let validation = if validated { panels(&models, Role::Validation)? } else { Vec::new() };
+        let test = panels(&models, Role::Test)?;
+        let mut findings = Metrics::new(synthetic);
+        for (member, model) in models.iter().enumerate() {
+            findings.absorb(model.findings.clone(), ("member", member));
         }
-        let averaged = (0..first.samples.len()).map(|row| {
-            let mut mean = vec![0.0; first.classes.len()];
-            for model in &models {
-                for (sum, probability) in mean.iter_mut().zip(&*model.get(row).probabilities) {
-                    *sum += probability / models.len() as f32;
-                }
+
+        let mut fitted = HashMap::new();
+        if self.fit_weights {
+            ensure!(
+                validated,
+                "`fit_weights` needs answers for validation rows; a `learn.*` stage gives them \
+                 with `validate = true`"
+            );
+            for panels in validation.chunk_by(|a, b| a[0].problem == b[0].problem) {
+                let (problem, weights) = (panels[0][0].problem, fit(panels, &models));
+                let rows = weights
+                    .iter()
+                    .enumerate()
+                    .map(|(m, w)| vec![json!(m), json!(problem), json!(w)]);
+                findings.add_rows("weights", &["member", "problem", "weight"], rows);
+                fitted.insert(problem, weights);
             }
-            Ok(Prediction { probabilities: mean.into(), ..first.get(row) })
+        }
+        let panels = validation.iter().merge_by(&test, |a, b| a[0].problem <= b[0].problem);
+        let averaged = panels.map(|panel| {
+            let weights = self.weights.as_ref().unwrap_or_else(|| &fitted[&panel[0].problem]);
+            Ok(Prediction { answer: average(panel, weights, classes.len()), ..panel[0] })
         });
-        Predictions::write(job, first.samples.synthetic, first.classes.clone(), averaged)
+        Predictions::write(job, synthetic, classes.clone(), averaged)?;
+        findings.write(job)
     }
+}
+
+/// Every model's prediction for one row.
+type Panel<'a> = Vec<Prediction<'a>>;
+
+fn panels(models: &[Predictions], role: Role) -> Result<Vec<Panel<'_>>> {
+    let rows = |model| Predictions::of(model, role).map(|p| (p.problem, p.sample));
+    let mut panels = models[0].of(role).map(|_| Vec::new()).collect_vec();
+    for model in models {
+        let same = model.classes.iter().eq(&models[0].classes) && rows(model).eq(rows(&models[0]));
+        ensure!(same, "the models of `predictions` were not all trained on one split");
+        panels.iter_mut().zip(model.of(role)).for_each(|(panel, own)| panel.push(own));
+    }
+    Ok(panels)
+}
+
+fn average(panel: &Panel, weights: &[f64], classes: usize) -> Answer<'static> {
+    let mean = |class| {
+        let parts = panel.iter().zip(weights);
+        parts.map(|(own, weight)| f64::from(own.answer.probability(class)) * weight).sum::<f64>()
+    };
+    let means = (0..classes).map(|class| mean(class) as f32).collect_vec();
+    match means.iter().any(|&mean| mean != 0.0) {
+        true => Answer::by_probabilities(means),
+        false => Answer::default(),
+    }
+}
+
+fn fit(panels: &[Panel], models: &[Predictions]) -> Vec<f64> {
+    let classes = &models[0].classes;
+    let grid = models.iter().map(|_| 0..=STEPS).multi_cartesian_product();
+    let grid = grid.filter(|steps| steps.iter().sum::<usize>() == STEPS).collect_vec();
+    let weights = |steps: &[usize]| steps.iter().map(|&n| n as f64 / STEPS as f64).collect_vec();
+    let best = grid.par_iter().min_by_key(|steps| {
+        let weights = weights(steps);
+        let wrong = panels.iter().filter(|panel| {
+            let answered = average(panel, &weights, classes.len()).class();
+            answered.map(|class| &classes[class]) != Some(&panel[0].sample.class)
+        });
+        (wrong.count(), steps.iter().map(|n| n * n).sum::<usize>())
+    });
+    weights(best.expect("the grid is not empty"))
 }

@@ -2,6 +2,7 @@
 
 mod ensemble;
 mod metrics;
+mod predict;
 mod split;
 
 use pipe_engine::Kind;
@@ -10,9 +11,15 @@ use pipe_engine::Kind;
 pub fn kinds() -> Vec<Kind> {
     vec![
         Kind::of::<split::holdout::Holdout>(),
+        Kind::of::<split::folds::Folds>(),
         Kind::of::<ensemble::Ensemble>(),
         Kind::of::<metrics::closed_world::ClosedWorld>(),
         Kind::of::<metrics::open_world::OpenWorld>(),
         Kind::of::<metrics::overhead::Overhead>(),
     ]
+}
+
+/// The stages that run models of other crates, whose code therefore shapes their outputs too.
+pub fn applying_kinds() -> Vec<Kind> {
+    vec![Kind::of::<predict::Predict>()]
 }

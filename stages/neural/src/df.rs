@@ -38,7 +38,12 @@ impl Stage for Df {
     type Output = Predictions;
 
     fn settle(&mut self) -> Result<(), Invalid> {
-        self.training.settle(Published { epochs: 30, batch_size: 128, learning_rate: 0.002 })
+        self.training.settle(Published {
+            epochs: 30,
+            batch_size: 128,
+            learning_rate: 0.002,
+            reshuffle: true,
+        })
     }
 
     fn threads(&self) -> Threads {

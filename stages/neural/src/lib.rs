@@ -2,6 +2,7 @@
 //! `pipe-torch` worker, which reads these same structs.
 
 mod df;
+mod mlp;
 mod training;
 mod var_cnn;
 
@@ -9,12 +10,13 @@ use anyhow::{Result, ensure};
 use pipe_engine::{Job, Kind, Stage, worker};
 
 pub use df::Df;
-pub use training::{Device, Precision, Schedule, Training};
-pub use var_cnn::VarCnn;
+pub use mlp::Mlp;
+pub use training::{Device, Plateau, Precision, Schedule, Training};
+pub use var_cnn::{Convolutions, VarCnn};
 
 /// The stages of this crate.
 pub fn kinds() -> Vec<Kind> {
-    vec![Kind::of::<VarCnn>(), Kind::of::<Df>()]
+    vec![Kind::of::<VarCnn>(), Kind::of::<Df>(), Kind::of::<Mlp>()]
 }
 
 /// Runs `stage` in the worker that stands beside this program.

@@ -1,7 +1,7 @@
 //! The parameters that all networks have.
 
-use pipe_data::{Random, Split};
-use pipe_engine::{Input, Invalid, Threads};
+use pipe_data::{Fitting, Random};
+use pipe_engine::{Invalid, Threads};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
@@ -10,8 +10,9 @@ use serde_inline_default::serde_inline_default;
 #[serde_inline_default]
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Training {
-    /// The rows to train, validate and test on.
-    pub split: Input<Split>,
+    /// What it learns from.
+    #[serde(flatten)]
+    pub fitting: Fitting,
     /// How the learning rate moves, and when training ends.
     #[serde_inline_default(Schedule::Paper)]
     pub schedule: Schedule,
@@ -24,6 +25,13 @@ pub struct Training {
     /// The first learning rate, by default the paper's; or the peak of `one-cycle`, by default 0.003.
     #[schemars(range(min = 0, max = 1))]
     pub learning_rate: Option<f64>,
+    /// Whether each epoch has the rows in a new order. By default it has, except on the schedule of
+    /// Var-CNN's code.
+    pub reshuffle: Option<bool>,
+    /// Adds this times the sum of all squared kernel weights to the loss, as Keras's `l2` does.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 1))]
+    pub l2: f64,
     /// The arithmetic. Weights, statistics, the loss, and the first and last layers keep 32 bits.
     #[serde_inline_default(Precision::Auto)]
     pub precision: Precision,
@@ -37,6 +45,20 @@ pub struct Training {
     /// Seeds the first weights, the order of the rows, and dropout.
     #[serde(flatten)]
     pub random: Random,
+}
+
+/// Var-CNN's schedule, which follows the validation accuracy.
+#[serde_inline_default]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct Plateau {
+    /// On the paper's schedule, the epochs without a better validation accuracy after which the rate
+    /// falls. After twice as many, training stops, and the best weights are tested.
+    #[serde_inline_default(5)]
+    #[schemars(range(min = 1, max = 10_000))]
+    pub patience: usize,
+    /// Whether both come one epoch later than `patience` says, as they do in the authors' code.
+    #[serde_inline_default(true)]
+    pub extra_epoch: bool,
 }
 
 /// The course of a training.
@@ -79,6 +101,12 @@ pub(crate) struct Published {
     pub epochs: usize,
     pub batch_size: usize,
     pub learning_rate: f64,
+    pub reshuffle: bool,
+}
+
+impl Published {
+    pub const VAR_CNN: Self =
+        Self { epochs: 150, batch_size: 50, learning_rate: 0.001, reshuffle: false };
 }
 
 impl Training {
@@ -89,6 +117,7 @@ impl Training {
             Schedule::OneCycle => (10, 0.003),
         };
         self.epochs.get_or_insert(epochs);
+        self.reshuffle.get_or_insert(paper.reshuffle || self.schedule == Schedule::OneCycle);
         self.batch_size.get_or_insert(paper.batch_size);
         let rate = *self.learning_rate.get_or_insert(rate);
         Invalid::unless(rate > 0.0, "learning_rate", "`learning_rate` must be above 0")

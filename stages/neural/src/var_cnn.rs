@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use crate::training::{Published, Training};
+use crate::training::{Plateau, Published, Training};
 
 /// One network of Var-CNN (Bhat et al., 2019): a ResNet-18 of dilated causal convolutions, joined
 /// with metadata. The attack is the `ensemble` of one on direction and one on time. The paper
@@ -15,10 +15,16 @@ use crate::training::{Published, Training};
 #[serde_inline_default]
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct VarCnn {
-    /// The sequence to read.
-    pub features: Input<Features>,
-    /// The totals to read beside it. Without them the hidden dense layer goes too, as in the paper.
+    /// The sequence to read, or several to train on jointly.
+    pub features: Vec<Input<Features>>,
+    /// The totals to read beside it. A network with one input in all has no hidden dense layer.
     pub metadata: Option<Input<Features>>,
+    /// Whether several sequences go through one ResNet. Otherwise each has its own.
+    #[serde(default)]
+    pub share_weights: bool,
+    /// The convolutions of the residual blocks.
+    #[serde_inline_default(Convolutions::DilatedCausal)]
+    pub convolutions: Convolutions,
     /// The channels of the first convolution. The later layers scale with it.
     #[serde_inline_default(64)]
     #[schemars(range(min = 1, max = 512))]
@@ -30,6 +36,19 @@ pub struct VarCnn {
     /// How it is trained.
     #[serde(flatten)]
     pub training: Training,
+    /// When it stops.
+    #[serde(flatten)]
+    pub plateau: Plateau,
+}
+
+/// What a residual block's outputs read.
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Convolutions {
+    /// Earlier positions only, 1, 2, 4 and 8 apart in turn.
+    DilatedCausal,
+    /// The neighbours on both sides, as in an ordinary ResNet.
+    Plain,
 }
 
 impl Stage for VarCnn {
@@ -37,7 +56,10 @@ impl Stage for VarCnn {
     type Output = Predictions;
 
     fn settle(&mut self) -> Result<(), Invalid> {
-        self.training.settle(Published { epochs: 150, batch_size: 50, learning_rate: 0.001 })
+        Invalid::unless(!self.features.is_empty(), "features", "`features` needs an edge")?;
+        let can_share = self.features.len() > 1 || !self.share_weights;
+        Invalid::unless(can_share, "share_weights", "`share_weights` needs several `features`")?;
+        self.training.settle(Published::VAR_CNN)
     }
 
     fn threads(&self) -> Threads {

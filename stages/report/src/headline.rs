@@ -4,8 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
+use pipe_data::Unit;
 use serde::{Deserialize, Serialize};
 
+use crate::seeds::{Figure, Repeated, is_name, over_seeds};
 use crate::stage::Measured;
 
 /// An axis with more labels than this goes down the table.
@@ -47,22 +49,23 @@ type Point<'a> = Vec<Option<&'a str>>;
 
 impl Table {
     pub(crate) fn headline(measured: &[Measured]) -> Self {
+        let measured = &over_seeds(measured);
         let all = measured.iter().flat_map(|node| node.labels.keys().map(String::as_str));
         let mut axes: IndexSet<_> = all.collect();
-        let across = axes.iter().copied().find(|axis| goes_across(axis, measured));
+        let across = across(&axes, measured);
         axes.retain(|&axis| Some(axis) != across);
 
         let (mut columns, mut cells) = (IndexSet::new(), IndexMap::<Point, HashMap<_, _>>::new());
         for node in measured {
             let label = |axis: &str| node.labels.get(axis).map(String::as_str);
             let row = cells.entry(axes.iter().map(|axis| label(axis)).collect()).or_default();
-            for metric in node.metrics.metrics.iter().filter(|metric| metric.headline) {
+            for figure in node.figures.values().filter(|figure| figure.metric.headline) {
                 let (column, _) = columns.insert_full(Column {
                     input: node.input,
                     group: across.and_then(label).unwrap_or_default().to_owned(),
-                    label: metric.label.clone(),
+                    label: figure.metric.label.clone(),
                 });
-                row.insert(column, percent(metric.value));
+                row.insert(column, cell(figure, node.seeded));
             }
         }
 
@@ -109,20 +112,35 @@ impl Table {
     }
 }
 
-/// A few named things, which some stage does not depend on: attacks, beside a defense's overheads.
-fn goes_across(axis: &str, measured: &[Measured]) -> bool {
-    let labels: HashSet<_> = measured.iter().filter_map(|node| node.labels.get(axis)).collect();
-    let named = labels.iter().any(|label| label.parse::<f64>().is_err());
-    let mut stages = measured.chunk_by(|a, b| a.input == b.input);
-    let lacking = stages.any(|nodes| nodes.iter().all(|node| !node.labels.contains_key(axis)));
-    named && lacking && labels.len() <= MOST_GROUPS
+/// An axis of a few named things: one that some stage lacks, as a defense's overheads lack the
+/// attack, or else the last of a full grid.
+fn across<'a>(axes: &IndexSet<&'a str>, measured: &[Repeated]) -> Option<&'a str> {
+    let few_names = axes.iter().copied().filter(|&axis| {
+        let labels: HashSet<_> = measured.iter().filter_map(|node| node.labels.get(axis)).collect();
+        labels.len() <= MOST_GROUPS && labels.iter().any(|label| is_name(label))
+    });
+    let lacking = few_names.clone().find(|&axis| {
+        let mut stages = measured.chunk_by(|a, b| a.input == b.input);
+        stages.any(|nodes| nodes.iter().all(|node| !node.labels.contains_key(axis)))
+    });
+    let is_grid = axes.len() > 1 && measured.iter().all(|node| node.labels.len() == axes.len());
+    lacking.or(few_names.clone().next_back().filter(|_| is_grid))
+}
+
+fn cell(figure: &Figure, seeded: bool) -> String {
+    let show = match figure.metric.unit {
+        Unit::Fraction => percent,
+        Unit::Seconds => |seconds| format!("{seconds:.1} s"),
+    };
+    let estimate = figure.estimate();
+    let Some(mean) = estimate.mean.map(show) else { return "n/a".to_owned() };
+    let margin = estimate.margin.map_or(String::new(), |margin| format!(" ± {}", show(margin)));
+    if seeded { format!("{mean}{margin} ({})", estimate.n) } else { mean }
 }
 
 /// With more places where one would round a rate to nothing or to all.
-fn percent(value: Option<f64>) -> String {
-    let Some(percent) = value.map(|value| 100.0 * value) else {
-        return "n/a".to_owned();
-    };
+fn percent(value: f64) -> String {
+    let percent = 100.0 * value;
     let margin = percent.abs().min((100.0 - percent).abs());
     let places = if margin > 1e-6 && margin < 0.1 { 1 - margin.log10().floor() as i32 } else { 1 };
     format!("{percent:.*}%", places as usize)
@@ -134,7 +152,7 @@ mod tests {
 
     #[test]
     fn a_rare_event_is_not_rounded_away() {
-        let shown = [0.0, 0.00004, 0.011, 0.99996, 1.0, 1.775].map(|value| percent(Some(value)));
+        let shown = [0.0, 0.00004, 0.011, 0.99996, 1.0, 1.775].map(percent);
         assert_eq!(shown, ["0.0%", "0.0040%", "1.1%", "99.9960%", "100.0%", "177.5%"]);
     }
 }

@@ -2,7 +2,9 @@
 
 mod headline;
 mod publish;
+mod seeds;
 mod stage;
+mod statistics;
 
 use pipe_engine::{Kind, Stage};
 

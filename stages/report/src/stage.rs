@@ -10,8 +10,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Table;
+use crate::seeds::SEED;
 
 const FILE: &str = "report.json";
+
+const OVER_SEEDS: &str =
+    "Figures are the mean over seeds ± half its 95% interval (number of seeds).";
 
 /// Sets the results of all its inputs' nodes side by side. A run obtains the reports unless it is
 /// told otherwise.
@@ -22,6 +26,9 @@ pub struct Report {
     /// Paragraphs to show below the first table.
     #[serde(default)]
     notes: Vec<String>,
+    /// Whether to add a table of how long the models took to train, and `times.csv`.
+    #[serde(default)]
+    training_times: bool,
 }
 
 impl Stage for Report {
@@ -39,7 +46,8 @@ impl Stage for Report {
                 measured.push(Measured { input, labels: labels.clone(), metrics: metrics.open()? });
             }
         }
-        let summary = Summary { notes: self.notes.clone(), ..Summary::of(&measured) };
+        let mut summary = Summary { training_times: self.training_times, ..Summary::of(&measured) };
+        summary.notes.extend(self.notes.clone());
         Ok(fs_err::write(job.out().join(FILE), to_versioned_json(&summary)?)?)
     }
 }
@@ -60,11 +68,14 @@ pub struct Measured {
 pub struct Summary {
     pub headline: Table,
     pub notes: Vec<String>,
+    pub training_times: bool,
 }
 
 impl Summary {
     pub fn of(measured: &[Measured]) -> Self {
-        Self { headline: Table::headline(measured), notes: Vec::new() }
+        let seeded = measured.iter().any(|node| node.labels.contains_key(SEED));
+        let notes = Vec::from_iter(seeded.then(|| OVER_SEEDS.to_owned()));
+        Self { headline: Table::headline(measured), notes, training_times: false }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A network's features, resident on its device.
 
 use anyhow::{Result, ensure};
-use pipe_data::{Features, Samples, Shape};
+use pipe_data::{Assignment, Features, Shape};
 use pipe_engine::Input;
 use tch::{Device, Kind, Tensor};
 
@@ -29,22 +29,22 @@ pub struct Rows {
 pub type Scale = Option<[Tensor; 2]>;
 
 impl Rows {
-    pub fn load(edge: &Edge, samples: &Samples, device: Device) -> Result<Self> {
+    /// Rows that no problem uses are left empty.
+    pub fn load(edge: &Edge, assignment: &mut Assignment, device: Device) -> Result<Self> {
         let (&(Edge::Sequence(name, input) | Edge::Columns(name, input)), standardised) =
             (edge, matches!(edge, Edge::Columns(..)));
-        let features = input.open()?;
-        features.samples.ensure_same(samples, [name, "split"])?;
+        let (features, used) = (assignment.features(name, input)?, assignment.split.used());
         ensure!(
             standardised != matches!(features.shape, Shape::Sequence { .. }),
             "`{name}` must be {}",
             if standardised { "columns, as from features.metadata" } else { "a features.sequence" }
         );
         let (mut starts, mut ends) = (Vec::new(), Vec::new());
-        let total: usize = (0..samples.len()).map(|row| features.row(row).len() + 1).sum();
-        let mut values = Vec::with_capacity(total);
-        for row in 0..samples.len() {
+        let rows = (0..used.len()).map(|row| if used[row] { features.row(row) } else { &[] });
+        let mut values = Vec::with_capacity(rows.clone().map(|row| row.len() + 1).sum());
+        for row in rows {
             starts.push(values.len() as i64);
-            values.extend_from_slice(features.row(row));
+            values.extend_from_slice(row);
             ends.push(values.len() as i64);
             values.push(0.0);
         }
@@ -69,10 +69,10 @@ impl Rows {
         })
     }
 
-    /// The scale as part of a saved model.
-    pub fn named(&self, scale: &Scale) -> Vec<(String, Tensor)> {
-        let parts = ["mean", "deviation"].iter().zip(scale.iter().flatten());
-        parts.map(|(part, t)| (format!("scale.{}.{part}", self.name), t.shallow_clone())).collect()
+    /// The names of its scale's parts in a saved model.
+    pub fn scale_names(&self) -> Option<[String; 2]> {
+        self.standardised
+            .then(|| ["mean", "deviation"].map(|part| format!("scale.{}.{part}", self.name)))
     }
 
     /// These rows as `[rows, width]`. Positions past a row's end all read its zero.

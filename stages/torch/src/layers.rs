@@ -48,7 +48,7 @@ impl<'a> Pass<'a> {
         let gradients: Vec<_> = gradients.iter().map(|g| g.reshape([-1])).collect();
         // One type at a time: joining mixed types copies the pieces one by one.
         let groups = gradients.chunk_by(|a, b| a.kind() == b.kind());
-        let groups: Vec<_> = groups.map(|g| Tensor::cat(g, 0).to_kind(Kind::Float)).collect();
+        let groups: Vec<_> = groups.map(|g| Tensor::cat(g, 0).to_kind(loss.kind())).collect();
         Tensor::cat(&groups, 0)
     }
 
@@ -271,6 +271,7 @@ impl Logits {
     }
 
     pub fn apply(&self, pass: &Pass, x: &Tensor) -> Tensor {
-        x.to_kind(Kind::Float).linear(pass.get(self.weight), Some(pass.get(self.bias)))
+        let weight = pass.get(self.weight);
+        x.to_kind(weight.kind()).linear(weight, Some(pass.get(self.bias)))
     }
 }

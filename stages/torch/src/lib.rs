@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use pipe_engine::{Stage, worker};
-use pipe_neural::{Df, VarCnn};
+use pipe_neural::{Df, Mlp, VarCnn};
 use serde_json::from_value;
 
 /// The `main` of the worker, whose sources have the digest `code`.
@@ -24,6 +24,7 @@ pub fn serve(code: &str) -> ExitCode {
     worker::serve(code, |kind, params, job| match kind {
         VarCnn::KIND => train::run::<VarCnn>(&from_value(params)?, job),
         Df::KIND => train::run::<Df>(&from_value(params)?, job),
+        Mlp::KIND => train::run::<Mlp>(&from_value(params)?, job),
         _ => bail!("this worker does not know {kind}"),
     })
 }

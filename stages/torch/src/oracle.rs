@@ -1,11 +1,11 @@
-//! Holds each network to an independent PyTorch model, `tests/oracle.py`, in 32 bits.
+//! Holds each network to an independent PyTorch model, `tests/oracle.py`.
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::process::Command;
 
 use pipe_data::Rng;
-use pipe_neural::{Df, VarCnn};
+use pipe_neural::{Df, Mlp, VarCnn};
 use rand::SeedableRng;
 use serde_json::{Value, from_value, json};
 use tch::{Device, Kind, Tensor};
@@ -17,8 +17,15 @@ use crate::shim;
 
 const CLASSES: i64 = 5;
 
+/// How far outputs and gradients may be off, as a share of their size. In 32 bits at full size,
+/// PyTorch's own channels-last kernels are off by 2e-4 and 1e-2.
+const TOLERANCES: [(Kind, f64, f64); 2] = [(Kind::Double, 1e-9, 1e-8), (Kind::Float, 5e-4, 3e-2)];
+
 fn stage<S: Trainable>(mut params: Value) -> S {
-    (params["features"], params["split"]) = (json!(""), json!(""));
+    if params["features"].is_null() {
+        params["features"] = json!("");
+    }
+    params["split"] = json!("");
     from_value(params).unwrap()
 }
 
@@ -42,7 +49,7 @@ fn assert_close(what: &str, ours: &Tensor, theirs: &Tensor, tolerance: f64) {
     assert_eq!(ours.size(), theirs.size(), "{what}");
     let error = (ours.to(Device::Cpu) - theirs).norm().double_value(&[]);
     let size = theirs.norm().double_value(&[]);
-    assert!(error <= tolerance * size + 1e-6, "{what}: off by {error} in {size}");
+    assert!(error <= tolerance * (size + 1e-3), "{what}: off by {error} in {size}");
 }
 
 fn compare<S: Trainable>(params: Value, widths: &[i64]) {
@@ -54,42 +61,58 @@ fn compare<S: Trainable>(params: Value, widths: &[i64]) {
     if device.is_cuda() {
         shim::prepare_gpu().unwrap();
     }
-    let weights = layout.draw(&mut Rng::seed_from_u64(0), device);
-    let named = layout.named(&weights);
-    assert_eq!(named.len(), theirs.keys().filter(|name| name.starts_with("weight/")).count());
-    for (name, mut ours) in named {
-        ours.copy_(&theirs[&format!("weight/{name}")]);
-    }
-    let inputs = (0..widths.len()).map(|i| theirs[&format!("input/{i}")].to(device));
-    let inputs: Vec<_> = inputs.collect();
+    for (kind, outputs_off, gradients_off) in TOLERANCES {
+        let Weights { parameters, statistics } = layout.draw(&mut Rng::seed_from_u64(0), device);
+        let weights =
+            Weights { parameters: parameters.to_kind(kind), statistics: statistics.to_kind(kind) };
+        let named = layout.named(&weights);
+        assert_eq!(named.len(), theirs.keys().filter(|name| name.starts_with("weight/")).count());
+        for (name, mut ours) in named {
+            ours.copy_(&theirs[&format!("weight/{name}")]);
+        }
+        let input = |position| theirs[&format!("input/{position}")].to(device).to_kind(kind);
+        let inputs: Vec<_> = (0..widths.len()).map(input).collect();
 
-    let pass = Pass::new(&layout, &weights, Kind::Float, Mode::Test);
-    assert_close("test logits", &network.forward(&pass, &inputs), &theirs["test"], 1e-4);
+        let logits = network.forward(&Pass::new(&layout, &weights, kind, Mode::Test), &inputs);
+        assert_close("test logits", &logits, &theirs["test"], outputs_off);
 
-    let mode = Mode::Train { momentum: 0.01, dropout: false };
-    let pass = Pass::new(&layout, &weights, Kind::Float, mode);
-    let logits = network.forward(&pass, &inputs);
-    assert_close("training logits", &logits, &theirs["train"], 1e-4);
-    let gradient = pass.gradient(&logits.cross_entropy_for_logits(&theirs["labels"].to(device)));
-    let gradients = Weights {
-        parameters: gradient.constant_pad_nd([0, layout.len(Group::Inert..)]),
-        statistics: weights.statistics.shallow_clone(),
-    };
-    for (name, ours) in layout.named(&gradients) {
-        if !name.contains("running_") {
-            assert_close(name, &ours, &theirs[&format!("gradient/{name}")], 1e-3);
+        let pass =
+            Pass::new(&layout, &weights, kind, Mode::Train { momentum: 0.01, dropout: false });
+        let logits = network.forward(&pass, &inputs);
+        assert_close("training logits", &logits, &theirs["train"], outputs_off);
+        let gradient =
+            pass.gradient(&logits.log_softmax(1, kind).nll_loss(&theirs["labels"].to(device)));
+        let parameters = gradient.constant_pad_nd([0, layout.len(Group::Inert..)]);
+        for (name, ours) in layout.named(&Weights { parameters, ..weights }) {
+            if !name.contains("running_") {
+                assert_close(name, &ours, &theirs[&format!("gradient/{name}")], gradients_off);
+            }
         }
     }
 }
 
 #[test]
 fn var_cnn_agrees_with_pytorch() {
-    compare::<VarCnn>(json!({ "metadata": "", "width": 64 }), &[5000, 7]);
+    compare::<VarCnn>(json!({ "features": [""], "metadata": "", "width": 64 }), &[5000, 7]);
 }
 
 #[test]
-fn var_cnn_agrees_on_an_odd_length_without_metadata() {
-    compare::<VarCnn>(json!({ "width": 8 }), &[333]);
+fn plain_var_cnn_agrees_on_an_odd_length_without_metadata() {
+    compare::<VarCnn>(json!({ "features": [""], "width": 8, "convolutions": "plain" }), &[333]);
+}
+
+#[test]
+fn joint_var_cnn_agrees_with_and_without_shared_weights() {
+    for shared in [false, true] {
+        let params =
+            json!({ "features": ["", ""], "metadata": "", "width": 4, "share_weights": shared });
+        compare::<VarCnn>(params, &[333, 333, 7]);
+    }
+}
+
+#[test]
+fn mlp_agrees_with_pytorch() {
+    compare::<Mlp>(json!({ "hidden": [32, 16] }), &[50]);
 }
 
 #[test]
@@ -109,8 +132,11 @@ fn parameter_counts_are_the_published_networks() {
         stage::<S>(params).build(&mut layout, widths, classes).unwrap();
         layout.len(..)
     }
-    assert_eq!(count::<VarCnn>(json!({ "metadata": "" }), &[5000, 7], 101), 4_408_576 + 1025 * 101);
-    assert_eq!(count::<VarCnn>(json!({}), &[5000], 101), 3_848_128 + 513 * 101);
+    assert_eq!(
+        count::<VarCnn>(json!({ "features": [""], "metadata": "" }), &[5000, 7], 101),
+        4_408_576 + 1025 * 101
+    );
+    assert_eq!(count::<VarCnn>(json!({ "features": [""] }), &[5000], 101), 3_848_128 + 513 * 101);
     assert_eq!(count::<Df>(json!({}), &[5000], 95), 3_930_176 + 513 * 95);
     let unpadded = count::<Df>(json!({ "pad_pools": false }), &[5000], 95);
     assert_eq!(unpadded, 3_930_176 - (5120 - 4608) * 512 + 513 * 95);

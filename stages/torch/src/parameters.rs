@@ -118,6 +118,17 @@ impl Layout {
         }
     }
 
+    /// One for each weight of a kernel and zero for the others, laid out as the parameters.
+    pub fn kernels(&self, device: Device) -> Tensor {
+        let mask = Tensor::zeros([self.len(..)], (Kind::Float, device));
+        for (mut view, parameter) in
+            self.parameters(&mask, Kind::Float).into_iter().zip(&self.parameters)
+        {
+            let _ = view.fill_(i64::from(!matches!(parameter.init, Init::Constant(_))));
+        }
+        mask
+    }
+
     /// Each parameter as a view of `flat`, or of its copy in `kind`.
     pub fn parameters(&self, flat: &Tensor, kind: Kind) -> Vec<Tensor> {
         let cast = flat.narrow(0, 0, self.len(..=Group::Cast)).to_kind(kind);
@@ -140,7 +151,8 @@ impl Layout {
 
     /// Views of all the weights by name, shaped as PyTorch's layers have them.
     pub fn named(&self, weights: &Weights) -> Vec<(&str, Tensor)> {
-        let parameters = self.parameters(&weights.parameters, Kind::Float).into_iter();
+        let parameters =
+            self.parameters(&weights.parameters, weights.parameters.kind()).into_iter();
         let parameters = parameters.map(|p| if p.dim() == 3 { p.transpose(1, 2) } else { p });
         let names = self.parameters.iter().map(|parameter| parameter.name.as_str());
         let names = names.chain(self.statistics.iter().map(|(name, _)| name.as_str()));

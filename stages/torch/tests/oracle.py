@@ -47,9 +47,10 @@ class Dense(nn.Linear):
 
 
 class Residual(nn.Module):
-    def __init__(self, inputs, outputs, stride, dilations, project):
+    def __init__(self, inputs, outputs, stride, dilations, project, plain):
         super().__init__()
-        style = {"pad": "causal", "eps": 1e-5, "bias": False}
+        style = {"pad": "same" if plain else "causal", "eps": 1e-5, "bias": False}
+        dilations = (1, 1) if plain else dilations
         self.first = Conv(inputs, outputs, 3, stride, dilation=dilations[0], **style)
         self.second = Conv(outputs, outputs, 3, dilation=dilations[1], **style)
         self.projection = Conv(inputs, outputs, 1, stride, **style) if project else nn.Identity()
@@ -59,14 +60,14 @@ class Residual(nn.Module):
 
 
 class Trunk(nn.Module):
-    def __init__(self, width):
+    def __init__(self, width, plain):
         super().__init__()
         self.stem = Conv(1, width, 7, 2, 3, pad=None, eps=1e-5, bias=False)
         self.blocks = nn.Sequential()
         for stage in range(4):
             outputs, stride = width * 2**stage, 2 if stage else 1
-            self.blocks.append(Residual(outputs // stride, outputs, stride, (1, 2), True))
-            self.blocks.append(Residual(outputs, outputs, 1, (4, 8), False))
+            self.blocks.append(Residual(outputs // stride, outputs, stride, (1, 2), True, plain))
+            self.blocks.append(Residual(outputs, outputs, 1, (4, 8), False, plain))
 
     def forward(self, x):
         x = self.stem(x[:, None]).relu()
@@ -74,19 +75,35 @@ class Trunk(nn.Module):
 
 
 class VarCnn(nn.Module):
-    def __init__(self, classes, width, metadata=None):
+    def __init__(self, classes, features, width, metadata=None, share_weights=False, convolutions=None):
         super().__init__()
-        self.trunk = Trunk(width)
+        self.sequences, self.shared = len(features), share_weights
+        count = 1 if share_weights else len(features)
+        self.trunks = nn.ModuleList(Trunk(width, convolutions == "plain") for _ in range(count))
         if metadata is not None:
             self.metadata = Dense(7, 32)
-            self.hidden = Dense(8 * width + 32, 16 * width)
+            self.hidden = Dense(8 * width * len(features) + 32, 16 * width)
         self.logits = nn.LazyLinear(classes)
 
-    def forward(self, x, metadata=None):
-        x = self.trunk(x)
-        if metadata is not None:
-            x = self.hidden(torch.cat([x, self.metadata(metadata)], 1))
-        return self.logits(x)
+    def forward(self, *inputs):
+        sequences, metadata = inputs[: self.sequences], inputs[self.sequences :]
+        if self.shared:
+            parts = self.trunks[0](torch.cat(sequences)).split(len(inputs[0]))
+        else:
+            parts = [trunk(x) for trunk, x in zip(self.trunks, sequences, strict=True)]
+        if metadata:
+            return self.logits(self.hidden(torch.cat([*parts, self.metadata(*metadata)], 1)))
+        return self.logits(*parts)
+
+
+class Mlp(nn.Module):
+    def __init__(self, classes, length, hidden):
+        super().__init__()
+        self.dense = nn.Sequential(*map(Dense, [length, *hidden], hidden))
+        self.logits = nn.Linear(hidden[-1], classes)
+
+    def forward(self, x):
+        return self.logits(self.dense(x))
 
 
 class Df(nn.Module):
@@ -119,11 +136,15 @@ def main():
     params, length, classes = json.loads(params), int(length), int(classes)
     torch.manual_seed(0)
     lengths = torch.tensor([1, 40, length // 3, length // 2, length - 1, length])
-    inputs = [torch.randn(len(lengths), length) * (torch.arange(length) < lengths[:, None])]
+    live = torch.arange(length) < lengths[:, None]
+    inputs = [torch.randn(len(lengths), length) * live for _ in params.get("features", [""])]
     if "metadata" in params:
         inputs.append(torch.randn(len(lengths), 7))
     labels = torch.arange(len(lengths)) % classes
-    model = VarCnn(classes, **params) if kind == "net.var-cnn" else Df(classes, length, **params)
+    if kind == "net.var-cnn":
+        model = VarCnn(classes, **params)
+    else:
+        model = {"net.df": Df, "net.mlp": Mlp}[kind](classes, length, **params)
     model(*inputs)
     weights = {k: v for k, v in model.state_dict().items() if v.is_floating_point()}
     for name, weight in weights.items():

@@ -21,5 +21,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<defense::wtf_pad::WtfPad>(),
         Kind::of::<features::sequence::Sequence>(),
         Kind::of::<features::metadata::Metadata>(),
+        Kind::of::<features::kfp::Kfp>(),
+        Kind::of::<features::cumul::Cumul>(),
     ]
 }

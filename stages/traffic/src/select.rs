@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use pipe_data::{Random, Traces};
-use pipe_engine::{Input, Job, Stage};
+use pipe_engine::{Input, Job, Shortage, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
@@ -39,10 +39,19 @@ impl Stage for Select {
         let id = |&row: &usize| samples[row].id.clone();
         let (sites, mut rows) = samples.by_site();
         let mut sites = sites.into_iter().collect_vec();
-        self.keep(&mut sites, ("sites", self.sites), "the data", |(site, _)| site.to_string())?;
-        self.keep(&mut rows, ("unmonitored", self.unmonitored), "the data", id)?;
-        for (site, mut visits) in sites {
-            self.keep(&mut visits, ("per_site", self.per_site), &format!("site {site}"), id)?;
+        let mut shortage = Shortage::default();
+        shortage.limit("sites", self.sites.unwrap_or(0), sites.len(), "the data");
+        shortage.limit("unmonitored", self.unmonitored.unwrap_or(0), rows.len(), "the data");
+        self.keep(&mut sites, self.sites, |(site, _)| site.to_string());
+        if let Some((site, visits)) = sites.iter().min_by_key(|(_, visits)| visits.len()) {
+            let owner = format!("site {site}");
+            shortage.limit("per_site", self.per_site.unwrap_or(0), visits.len(), &owner);
+        }
+        shortage.check()?;
+
+        self.keep(&mut rows, self.unmonitored, id);
+        for (_, mut visits) in sites {
+            self.keep(&mut visits, self.per_site, id);
             rows.extend(visits);
         }
         ensure!(!rows.is_empty(), "no trace is left");
@@ -55,21 +64,11 @@ impl Stage for Select {
 }
 
 impl Select {
-    /// Keeps as many of `owner`'s items as the parameter asks for.
-    fn keep<T>(
-        &self,
-        items: &mut Vec<T>,
-        (param, count): (&str, Option<usize>),
-        owner: &str,
-        subject: impl Fn(&T) -> String,
-    ) -> Result<()> {
-        let Some(count) = count else { return Ok(()) };
-        let had = items.len();
-        ensure!(count <= had, "`{param}` is {count}, but {owner} has only {had}");
+    fn keep<T>(&self, items: &mut Vec<T>, count: Option<usize>, subject: impl Fn(&T) -> String) {
+        let Some(count) = count else { return };
         if self.shuffle {
             self.random.shuffle::<Self, _>(items, subject);
         }
         items.truncate(count);
-        Ok(())
     }
 }

@@ -1,16 +1,25 @@
 //! `metrics.closed-world`.
 
 use anyhow::{Result, ensure};
-use pipe_data::{Metric, Metrics, Predictions, Role};
+use pipe_data::{Metric, Metrics, Predictions, RANKED, Role};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use super::confusion;
 
 /// How often an attack names the right site, when every visit is to a monitored one.
+#[serde_inline_default]
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ClosedWorld {
     /// The attack's answers.
     predictions: Input<Predictions>,
+    /// Each k for `top_k_accuracy`: how often the right site is among the first k guesses. It is
+    /// undefined for a model that makes only one.
+    #[serde_inline_default(vec![2, 5])]
+    #[schemars(inner(range(min = 2, max = RANKED)))]
+    top: Vec<usize>,
 }
 
 impl Stage for ClosedWorld {
@@ -19,20 +28,32 @@ impl Stage for ClosedWorld {
 
     fn run(&self, job: &Job) -> Result<()> {
         let predictions = self.predictions.open()?;
-        ensure!(
-            !predictions.classes.contains(&None),
-            "the data has unmonitored pages; use metrics.open-world, or select `unmonitored = 0`"
-        );
-        let (mut right, mut total) = (0, 0);
-        for answer in predictions.of(Role::Test) {
-            right += u64::from(predictions.classes[answer.best().0] == answer.sample.class);
-            total += 1;
+        let (mut places, mut guesses) = (Vec::new(), 0);
+        for tested in predictions.of(Role::Test) {
+            ensure!(
+                tested.sample.class.is_some(),
+                "the data has unmonitored pages; use metrics.open-world, or select `unmonitored = 0`"
+            );
+            let is_right =
+                |&class: &u32| predictions.classes[class as usize] == tested.sample.class;
+            places.push(tested.answer.ranking.iter().position(is_right));
+            guesses = guesses.max(tested.answer.ranking.len());
         }
-        let metrics = Metrics {
-            synthetic: predictions.samples.synthetic,
-            metrics: vec![Metric::rate("accuracy", "Accuracy", right, total).headline()],
-            details: Default::default(),
+        let rate = |name: &str, label: &str, k: usize| {
+            let right = places.iter().flatten().filter(|&&place| place < k).count();
+            Metric::rate(name, label, right as u64, places.len() as u64)
         };
+        let top = self.top.iter().map(|&k| {
+            let (name, label) = (format!("top_{k}_accuracy"), format!("Top-{k} accuracy"));
+            match guesses < k.min(predictions.classes.len()) {
+                true => Metric::new(&name, &label, f64::NAN),
+                false => rate(&name, &label, k),
+            }
+        });
+        let mut metrics = predictions.findings.clone();
+        let accuracy = rate("accuracy", "Accuracy", 1).headline();
+        metrics.metrics.splice(..0, [accuracy].into_iter().chain(top));
+        confusion::add(&mut metrics, &predictions, |tested| predictions.answered(tested));
         metrics.write(job)
     }
 }

@@ -30,12 +30,8 @@ impl Stage for Overhead {
             sizes.iter().all(|[before, after]| !before.padded || after.padded),
             "`original` has dummies and `defended` has none; are the two swapped?"
         );
-        let metrics = Metrics {
-            synthetic: original.samples.synthetic,
-            metrics: overheads(&sizes),
-            details: Default::default(),
-        };
-        metrics.write(job)
+        Metrics { metrics: overheads(&sizes), ..Metrics::new(original.samples.synthetic) }
+            .write(job)
     }
 }
 

@@ -1,16 +1,16 @@
 //! `split.holdout`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use pipe_data::{Random, Split, Traces};
-use pipe_engine::{Input, Invalid, Job, Stage};
+use pipe_engine::{Input, Invalid, Job, Shortage, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use super::{problem, share};
+use super::{check_fractions, problem, share, tested};
 
 /// One split into training, validation and test rows. A size that the data cannot supply is an
-/// error.
+/// error. With one seed, the rows that a smaller size trains and validates on lie within a larger's.
 #[serde_inline_default]
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Holdout {
@@ -28,6 +28,10 @@ pub struct Holdout {
     /// How many traces of each site to use, those for testing included. By default all.
     #[schemars(range(min = 2))]
     per_site: Option<usize>,
+    /// Whether every `per_site` is tested on the same traces: the fraction `test` of all that a site
+    /// has. Otherwise each is tested on that fraction of its own, as in the Var-CNN paper.
+    #[serde(default)]
+    shared_test: bool,
     /// How many unmonitored pages to train and validate on. By default all that `test` leaves.
     unmonitored_train: Option<usize>,
     /// How many unmonitored pages to test on. By default the fraction `test`.
@@ -44,9 +48,7 @@ impl Stage for Holdout {
     type Output = Split;
 
     fn settle(&mut self) -> Result<(), Invalid> {
-        let proper = 0.0 < self.test && self.test < 1.0;
-        Invalid::unless(proper, "test", "`test` must be above 0 and below 1")?;
-        Invalid::unless(self.validation < 1.0, "validation", "`validation` must be below 1")
+        check_fractions(self.test, self.validation)
     }
 
     fn run(&self, job: &Job) -> Result<()> {
@@ -56,39 +58,44 @@ impl Stage for Holdout {
                 self.random.shuffle::<Self, _>(rows, |&row| samples[row].id.clone());
             }
         };
-        let (mut pool, mut test) = (Vec::new(), Vec::new());
         let (sites, mut pages) = samples.by_site();
+        let mut shortage = Shortage::default();
+        let smallest = sites.iter().min_by_key(|(_, rows)| rows.len());
+        if let Some((used, (site, rows))) = self.per_site.zip(smallest) {
+            shortage.limit("per_site", used, rows.len(), &format!("site {site}"));
+        }
+        let (trained_pages, tested_pages) = self.pages(pages.len(), &mut shortage);
+        shortage.check()?;
+
+        let (mut pool, mut test) = (Vec::new(), Vec::new());
         for (site, mut rows) in sites {
             shuffle(&mut rows);
-            let (had, used) = (rows.len(), self.per_site.unwrap_or(rows.len()));
-            ensure!(used <= had, "`per_site` is {used}, but site {site} has only {had}");
-            let tested = share(used, self.test);
-            ensure!(
-                tested > 0,
-                "`test` is {}, which is none of site {site}'s {used} traces",
-                self.test
-            );
-            pool.extend(&rows[..used - tested]);
-            test.extend(&rows[used - tested..used]);
+            let used = self.per_site.unwrap_or(rows.len());
+            let end = if self.shared_test { rows.len() } else { used };
+            pool.extend(&rows[..used - share(used, self.test)]);
+            test.extend(&rows[end - tested(end, self.test, site)?..end]);
         }
-
-        shuffle(&mut pages);
-        let had = pages.len();
-        let tested = self.unmonitored_test.unwrap_or(share(had, self.test));
-        let trained = self.unmonitored_train.unwrap_or(had.saturating_sub(tested));
-        ensure!(
-            trained + tested <= had,
-            "{trained} unmonitored pages are to train and {tested} to test, but the data has only {had}"
-        );
         // From opposite ends, so that more training pages leave the test pages as they were.
-        pool.extend(&pages[..trained]);
-        test.extend(&pages[had - tested..]);
+        shuffle(&mut pages);
+        pool.extend(&pages[..trained_pages]);
+        test.extend(&pages[pages.len() - tested_pages..]);
 
         let problem = problem::<Self>(&samples, pool, test, self.validation, &self.random)?;
-        job.stat("train", problem.train.len());
-        job.stat("validation", problem.validation.len());
-        job.stat("test", problem.test.len());
-        let problems = vec![problem];
-        Split { samples, problems }.write(job)
+        super::write(job, samples, vec![problem])
+    }
+}
+
+impl Holdout {
+    /// How many of `had` unmonitored pages to train and to test on.
+    fn pages(&self, had: usize, shortage: &mut Shortage) -> (usize, usize) {
+        let tested = self.unmonitored_test.unwrap_or(share(had, self.test));
+        let trained = self.unmonitored_train.unwrap_or(had.saturating_sub(tested));
+        if trained.saturating_add(tested) > had {
+            let room = tested.min(share(had, self.test));
+            let part = |part| format!("the {part} part of the data's {had} unmonitored pages");
+            shortage.limit("unmonitored_train", trained, had - room, &part("training"));
+            shortage.limit("unmonitored_test", tested, room, &part("test"));
+        }
+        (trained, tested)
     }
 }

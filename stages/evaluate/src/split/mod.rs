@@ -1,11 +1,12 @@
 //! Which samples train, validate and test. Splits read only ids and classes, so one serves every
 //! defense and attack.
 
+pub mod folds;
 pub mod holdout;
 
 use anyhow::{Result, ensure};
-use pipe_data::{Problem, Random, Samples};
-use pipe_engine::Stage;
+use pipe_data::{Problem, Random, Samples, Split};
+use pipe_engine::{Invalid, Job, Stage};
 
 /// `fraction` of `count`, rounded down. As floats, 0.29 of 100 falls just short of 29.
 fn share(count: usize, fraction: f64) -> usize {
@@ -26,4 +27,25 @@ fn problem<S: Stage>(
     ensure!(!train.is_empty(), "no trace is left for training");
     let rows = |rows: &[usize]| rows.iter().map(|&row| row as u32).collect();
     Ok(Problem { train: rows(train), validation: rows(validation), test: rows(&test) })
+}
+
+fn check_fractions(test: f64, validation: f64) -> Result<(), Invalid> {
+    Invalid::unless(0.0 < test && test < 1.0, "test", "`test` must be above 0 and below 1")?;
+    Invalid::unless(validation < 1.0, "validation", "`validation` must be below 1")
+}
+
+/// How many of a class's `count` rows to test on.
+fn tested(count: usize, test: f64, site: &str) -> Result<usize> {
+    let tested = share(count, test);
+    ensure!(tested > 0, "`test` is {test}, which is none of site {site}'s {count} traces");
+    Ok(tested)
+}
+
+/// Writes the job's output, and notes the sizes of its first problem.
+fn write(job: &Job, samples: Samples, problems: Vec<Problem>) -> Result<()> {
+    job.stat("problems", problems.len());
+    job.stat("train", problems[0].train.len());
+    job.stat("validation", problems[0].validation.len());
+    job.stat("test", problems[0].test.len());
+    Split { samples, problems }.write(job.out())
 }

@@ -5,6 +5,7 @@ mod destination;
 mod page;
 mod record;
 mod sheets;
+mod times;
 
 use std::path::{Path, PathBuf};
 
@@ -18,7 +19,7 @@ pub use destination::Destination;
 use record::Record;
 
 use crate::Table;
-use crate::stage::{Measured, Summary};
+use crate::stage::{Labels, Measured, Summary};
 
 const RECORD: &str = "run.json";
 
@@ -46,20 +47,22 @@ impl<'a> Results<'a> {
     fn read(stages: &[Vec<NodeId>], plan: &'a Plan, outcomes: &Outcomes) -> Result<Self> {
         let mut measured = Vec::new();
         for (input, nodes) in stages.iter().enumerate() {
-            for (&id, finished) in
-                nodes.iter().filter_map(|id| Some((id, outcomes[*id].finished()?)))
-            {
-                let labels = plan.labels(id).into_iter().map(|(a, l)| (a.to_owned(), l.to_owned()));
-                measured.push(Measured {
-                    input,
-                    labels: labels.collect(),
-                    metrics: Metrics::open(&finished.path)?,
-                });
+            for &id in nodes {
+                let Some(finished) = outcomes[id].finished() else { continue };
+                let metrics = Metrics::open(&finished.path)?;
+                measured.push(Measured { input, labels: labels(plan, id), metrics });
             }
         }
-        let stages = stages.iter().map(|nodes| nodes.first().map_or("", |&id| plan[id].stage()));
-        Ok(Self { stages: stages.collect(), measured })
+        Ok(Self { stages: names(stages, plan), measured })
     }
+}
+
+fn names<'a>(stages: &[Vec<NodeId>], plan: &'a Plan) -> Vec<&'a str> {
+    stages.iter().map(|nodes| nodes.first().map_or("", |&id| plan[id].stage())).collect()
+}
+
+fn labels(plan: &Plan, id: NodeId) -> Labels {
+    plan.labels(id).into_iter().map(|(axis, label)| (axis.into(), label.into())).collect()
 }
 
 impl Publication {
@@ -69,47 +72,45 @@ impl Publication {
         let by_stage = making(Metrics::NAME).chunk_by(|&id| plan[id].stage());
         let by_stage = by_stage.into_iter().map(|(_, nodes)| nodes.collect()).collect_vec();
         let results = Results::read(&by_stage, plan, outcomes)?;
+        let mut files = sheets::all(plan, &results)?;
 
         let mut summaries = Vec::new();
         for id in making(Summary::NAME) {
-            let stages = plan[id]
-                .inputs()
-                .iter()
-                .map(|nodes| nodes.first().map_or("", |&id| plan[id].stage()));
             let summary = match outcomes[id].finished() {
                 Some(finished) => Summary::open(&finished.path)?,
                 None => Summary::of(&Results::read(plan[id].inputs(), plan, outcomes)?.measured),
             };
-            summaries.push((summary, stages.collect()));
+            summaries.push((summary, plan[id].inputs()));
         }
         if summaries.is_empty() {
-            summaries.push((Summary::of(&results.measured), results.stages.clone()));
+            summaries.push((Summary::of(&results.measured), &by_stage));
+        }
+        if summaries.iter().any(|(summary, _)| summary.training_times) {
+            let measured = times::training(&by_stage, plan, outcomes);
+            let times = Results { stages: results.stages.clone(), measured };
+            files.insert("times.csv".to_owned(), sheets::figures(plan, &times)?);
         }
 
+        let synthetic = results.measured.iter().any(|node| node.metrics.synthetic);
         let mut remarks = IndexSet::new();
         remarks.extend((!outcomes.succeeded()).then(|| INCOMPLETE.to_owned()));
-        remarks.extend(
-            results
-                .measured
-                .iter()
-                .any(|node| node.metrics.synthetic)
-                .then(|| SYNTHETIC.to_owned()),
-        );
+        remarks.extend(synthetic.then(|| SYNTHETIC.to_owned()));
         let mut tables = Vec::new();
-        for (Summary { mut headline, notes }, stages) in summaries {
-            headline.name_stages(&stages);
-            tables.extend((!headline.rows.is_empty()).then_some(headline));
+        for (Summary { headline, notes, training_times }, stages) in summaries {
+            let times =
+                training_times.then(|| Table::headline(&times::training(stages, plan, outcomes)));
+            for mut table in [headline].into_iter().chain(times).filter(|t| !t.rows.is_empty()) {
+                table.name_stages(&names(stages, plan));
+                tables.push(table);
+            }
             remarks.extend(notes);
         }
         remarks.extend(warnings(plan, outcomes));
         let remarks = Vec::from_iter(remarks);
 
         let mut record = Record::new(manifest, plan, outcomes);
-        let mut files = sheets::all(plan, &results)?;
-        files.insert(
-            "report.html".to_owned(),
-            page::render(&record, &tables, &remarks, &results)?.into(),
-        );
+        let page = page::render(&record, &tables, &remarks, &results)?;
+        files.insert("report.html".to_owned(), page.into());
         record.files =
             files.iter().map(|(name, bytes)| (name.clone(), Digest::of(bytes))).collect();
         let run_json = serde_json::to_string_pretty(&record)?;

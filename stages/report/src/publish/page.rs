@@ -7,6 +7,7 @@ use minijinja::{Environment, context};
 use super::Results;
 use super::record::Record;
 use crate::Table;
+use crate::statistics::wilson;
 
 pub fn render(
     record: &Record,
@@ -15,7 +16,12 @@ pub fn render(
     results: &Results,
 ) -> Result<String> {
     let nodes = results.measured.iter().map(|node| {
-        context! { stage => results.stages[node.input], axes => node.labels, metrics => node.metrics.metrics }
+        let stage = results.stages[node.input];
+        let metrics = node.metrics.metrics.iter().map(|metric| {
+            let interval = metric.counts.and_then(|(hits, total)| wilson(hits, total));
+            context! { interval, ..minijinja::Value::from_serialize(metric) }
+        });
+        context! { stage, axes => node.labels, metrics => metrics.collect_vec() }
     });
     let mut environment = Environment::new();
     // Its name's ending has every value escaped.

@@ -96,12 +96,12 @@ impl Node {
     fn new(plan: &Plan, id: NodeId, outcome: &Outcome) -> Self {
         let finished = outcome.finished();
         let (key, error) = match outcome {
-            Outcome::Failed { key, error } => (*key, Some(error.clone())),
+            Outcome::Failed { key, error, .. } => (*key, Some(error.clone())),
             _ => (finished.map(|finished| finished.key), None),
         };
         Self {
             stage: plan[id].stage().to_owned(),
-            axes: plan.labels(id).into_iter().map(|(a, l)| (a.to_owned(), l.to_owned())).collect(),
+            axes: super::labels(plan, id),
             kind: plan[id].kind().name.to_owned(),
             key,
             status: outcome.status().to_owned(),

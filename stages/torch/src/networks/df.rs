@@ -50,7 +50,7 @@ impl Trainable for Df {
     }
 
     fn recipe(&self) -> Recipe {
-        Recipe { rule: Rule::Adamax, patience: None, reshuffle: true }
+        Recipe { rule: Rule::Adamax, plateau: None }
     }
 
     fn edges(&self) -> Vec<Edge<'_>> {

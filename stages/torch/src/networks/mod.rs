@@ -1,6 +1,7 @@
 //! Each network, written once over the shared layers.
 
 pub mod df;
+pub mod mlp;
 pub mod var_cnn;
 
 use anyhow::Result;

@@ -1,7 +1,7 @@
 //! Var-CNN: a ResNet-18 of dilated causal convolutions, joined with metadata.
 
-use anyhow::Result;
-use pipe_neural::{Training, VarCnn};
+use anyhow::{Result, ensure};
+use pipe_neural::{Convolutions, Training, VarCnn};
 use tch::Tensor;
 
 use super::{Network, Trainable};
@@ -23,10 +23,23 @@ struct Block {
 
 impl Block {
     /// A stage's first block has dilations 1 and 2, and projects. Its second has 4 and 8.
-    fn new(layout: &mut Layout, name: &str, [inputs, outputs]: [i64; 2], dilation: i64) -> Self {
+    fn new(
+        layout: &mut Layout,
+        name: &str,
+        [inputs, outputs]: [i64; 2],
+        dilation: i64,
+        convolutions: Convolutions,
+    ) -> Self {
         let stride = outputs / inputs;
         let mut conv = |part: &str, inputs, kernel, stride, dilation| {
-            let window = Window { kernel, stride, dilation, padding: Padding::Causal };
+            let window = match convolutions {
+                Convolutions::DilatedCausal => {
+                    Window { kernel, stride, dilation, padding: Padding::Causal }
+                }
+                Convolutions::Plain => {
+                    Window { kernel, stride, dilation: 1, padding: Padding::Same }
+                }
+            };
             Conv::new(layout, &format!("{name}.{part}"), [inputs, outputs], window, STYLE)
         };
         Self {
@@ -49,14 +62,21 @@ struct Trunk {
 }
 
 impl Trunk {
-    fn new(layout: &mut Layout, name: &str, width: i64) -> Self {
+    fn new(layout: &mut Layout, name: &str, stage: &VarCnn) -> Self {
+        let width = stage.width as i64;
         let style = Style { init: Init::GlorotUniform, ..STYLE };
         let stem = Conv::new(layout, &format!("{name}.stem"), [1, width], STEM, style);
         let (mut blocks, mut inputs) = (Vec::new(), width);
         for outputs in [1, 2, 4, 8].map(|times| times * width) {
             for dilation in [1, 4] {
                 let name = format!("{name}.blocks.{}", blocks.len());
-                blocks.push(Block::new(layout, &name, [inputs, outputs], dilation));
+                blocks.push(Block::new(
+                    layout,
+                    &name,
+                    [inputs, outputs],
+                    dilation,
+                    stage.convolutions,
+                ));
                 inputs = outputs;
             }
         }
@@ -72,18 +92,27 @@ impl Trunk {
 }
 
 pub struct Model {
-    trunk: Trunk,
-    /// The metadata's own layer, and the one that joins it with the trunk.
-    head: Option<(Dense, Dense)>,
+    sequences: usize,
+    /// One for each sequence, or one for all.
+    trunks: Vec<Trunk>,
+    metadata: Option<Dense>,
+    /// Joins the inputs, where there are several.
+    hidden: Option<Dense>,
     logits: Logits,
 }
 
 impl Network for Model {
     fn forward(&self, pass: &Pass, inputs: &[Tensor]) -> Tensor {
-        let mut x = self.trunk.apply(pass, &inputs[0]);
-        if let Some((metadata, hidden)) = &self.head {
-            x = hidden.apply(pass, &Tensor::cat(&[x, metadata.apply(pass, &inputs[1])], 1));
-        }
+        let (sequences, metadata) = inputs.split_at(self.sequences);
+        let mut parts = match &self.trunks[..] {
+            // As one batch, so that training normalises with the statistics that testing will have.
+            [shared] => {
+                shared.apply(pass, &Tensor::cat(sequences, 0)).chunk(self.sequences as i64, 0)
+            }
+            own => own.iter().zip(sequences).map(|(trunk, x)| trunk.apply(pass, x)).collect(),
+        };
+        parts.extend(self.metadata.iter().zip(metadata).map(|(dense, x)| dense.apply(pass, x)));
+        let x = self.hidden.iter().fold(Tensor::cat(&parts, 1), |x, dense| dense.apply(pass, &x));
         self.logits.apply(pass, &x)
     }
 }
@@ -96,25 +125,34 @@ impl Trainable for VarCnn {
     }
 
     fn recipe(&self) -> Recipe {
-        Recipe { rule: Rule::Adam, patience: Some(5), reshuffle: false }
+        Recipe { rule: Rule::Adam, plateau: Some(self.plateau) }
     }
 
     fn edges(&self) -> Vec<Edge<'_>> {
-        let metadata = self.metadata.iter().map(|input| Edge::Columns("metadata", input));
-        [Edge::Sequence("features", &self.features)].into_iter().chain(metadata).collect()
+        let sequences = self.features.iter().map(|input| Edge::Sequence("features", input));
+        sequences
+            .chain(self.metadata.iter().map(|input| Edge::Columns("metadata", input)))
+            .collect()
     }
 
     fn build(&self, layout: &mut Layout, widths: &[i64], classes: i64) -> Result<Model> {
-        let width = self.width as i64;
-        let trunk = Trunk::new(layout, "trunk", width);
-        let head = widths.get(1).map(|&columns| {
-            let joined = [8 * width + METADATA_UNITS, 16 * width];
-            (
-                Dense::new(layout, "metadata", [columns, METADATA_UNITS], 0.0, Group::Exact),
-                Dense::new(layout, "hidden", joined, self.dropout, Group::Cast),
-            )
+        let (width, sequences) = (self.width as i64, self.features.len());
+        ensure!(
+            !self.share_weights || widths[..sequences].iter().all(|&length| length == widths[0]),
+            "`share_weights` needs sequences of one length"
+        );
+        let trunks = 0..if self.share_weights { 1 } else { sequences };
+        let trunks = trunks.map(|n| Trunk::new(layout, &format!("trunks.{n}"), self)).collect();
+        let mut units = 8 * width * sequences as i64;
+        let metadata = widths.get(sequences).map(|&columns| {
+            units += METADATA_UNITS;
+            Dense::new(layout, "metadata", [columns, METADATA_UNITS], 0.0, Group::Exact)
         });
-        let logits = Logits::new(layout, if head.is_some() { 16 } else { 8 } * width, classes);
-        Ok(Model { trunk, head, logits })
+        let hidden = (widths.len() > 1).then(|| {
+            let joined = std::mem::replace(&mut units, 16 * width);
+            Dense::new(layout, "hidden", [joined, units], self.dropout, Group::Cast)
+        });
+        let logits = Logits::new(layout, units, classes);
+        Ok(Model { sequences, trunks, metadata, hidden, logits })
     }
 }

@@ -13,10 +13,8 @@ use super::Rule;
 #[derive(Clone, Copy)]
 pub struct Recipe {
     pub rule: Rule,
-    /// Var-CNN's, after which the rate falls. It stops after twice as many epochs.
-    pub patience: Option<usize>,
-    /// Whether each epoch has the rows in a new order.
-    pub reshuffle: bool,
+    /// Without it the rate is constant, and the last weights are tested.
+    pub plateau: Option<pipe_neural::Plateau>,
 }
 
 pub struct Course {
@@ -24,6 +22,7 @@ pub struct Course {
     /// The positions in an epoch's order that make each batch.
     pub batches: Vec<Range<usize>>,
     pub reshuffle: bool,
+    pub l2: f64,
     pub label_smoothing: f64,
     /// The weight of each batch in batch norm's running statistics.
     pub momentum: f64,
@@ -52,9 +51,9 @@ impl Course {
         let rows = problem.train.len();
         ensure!(rows > 1, "batch norm needs at least 2 training rows");
         let one_cycle = training.schedule == Schedule::OneCycle;
-        let pace = match recipe.patience {
+        let pace = match recipe.plateau {
             _ if one_cycle => Pace::OneCycle,
-            Some(patience) => Pace::Plateau(Plateau::new(patience)),
+            Some(plateau) => Pace::Plateau(Plateau::new(plateau)),
             None => Pace::Constant,
         };
         ensure!(
@@ -64,7 +63,8 @@ impl Course {
         Ok(Self {
             epochs,
             batches: batches(rows, batch_size, !one_cycle),
-            reshuffle: one_cycle || recipe.reshuffle,
+            reshuffle: training.reshuffle == Some(true),
+            l2: training.l2,
             label_smoothing: if one_cycle { 0.1 } else { 0.0 },
             // The short schedule has too few steps for Keras's long memory.
             momentum: if one_cycle { 0.1 } else { 0.01 },
@@ -112,33 +112,33 @@ fn one_cycle(peak: f64, step: usize, steps: usize) -> (f64, f64) {
     (low + (peak - low) * height, 0.95 - 0.1 * height)
 }
 
-/// Keras 2.0.8's callbacks. They test their counters before raising them, so each waits one epoch
-/// more than its patience.
+/// Keras's two callbacks. Those of version 2.0.8 test their counters before raising them, which is
+/// the extra epoch.
 struct Plateau {
     patience: usize,
+    extra: usize,
     /// The best accuracy and the epochs since, for the learning rate and for stopping.
     rate: (f64, usize),
     stop: (f64, usize),
 }
 
 impl Plateau {
-    fn new(patience: usize) -> Self {
+    fn new(pipe_neural::Plateau { patience, extra_epoch }: pipe_neural::Plateau) -> Self {
         let start = (f64::NEG_INFINITY, 0);
-        Self { patience, rate: start, stop: start }
+        Self { patience, extra: extra_epoch.into(), rate: start, stop: start }
     }
 
     fn judge(&mut self, accuracy: f64, rate: &mut f64) -> Verdict {
-        if accuracy > self.rate.0 + 1e-4 {
-            self.rate = (accuracy, 0);
-        } else if self.rate.1 >= self.patience {
+        let follow = |(best, since): (f64, usize), margin: f64| match accuracy > best + margin {
+            true => (accuracy, 0),
+            false => (best, since + 1),
+        };
+        (self.rate, self.stop) = (follow(self.rate, 1e-4), follow(self.stop, 0.0));
+        if self.rate.1 == self.patience + self.extra {
             *rate = rate.min((*rate * 0.1f64.sqrt()).max(1e-5));
-            self.rate.1 = 1;
-        } else {
-            self.rate.1 += 1;
+            self.rate.1 = self.extra;
         }
-        let keep = accuracy > self.stop.0;
-        self.stop = if keep { (accuracy, 0) } else { (self.stop.0, self.stop.1 + 1) };
-        Verdict { keep, stop: self.stop.1 > 2 * self.patience }
+        Verdict { keep: self.stop.1 == 0, stop: self.stop.1 == 2 * self.patience + self.extra }
     }
 }
 
@@ -147,15 +147,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_rate_falls_on_the_sixth_flat_epoch_and_training_stops_on_the_eleventh() {
-        let (mut plateau, mut rate) = (Plateau::new(5), 1e-3);
-        assert_eq!(plateau.judge(0.5, &mut rate), Verdict { keep: true, stop: false });
-        for epoch in 1..=11 {
-            let before = rate;
-            assert_eq!(plateau.judge(0.5, &mut rate), Verdict { keep: false, stop: epoch == 11 });
-            assert_eq!(rate < before, epoch == 6 || epoch == 11, "epoch {epoch}");
+    fn the_rate_falls_twice_on_a_plateau_and_training_then_stops() {
+        for (extra_epoch, falls) in [(true, [6, 11]), (false, [5, 10])] {
+            let mut plateau = Plateau::new(pipe_neural::Plateau { patience: 5, extra_epoch });
+            let mut rate = 1e-3;
+            assert_eq!(plateau.judge(0.5, &mut rate), Verdict { keep: true, stop: false });
+            for epoch in 1..=falls[1] {
+                let (before, stop) = (rate, epoch == falls[1]);
+                assert_eq!(plateau.judge(0.5, &mut rate), Verdict { keep: false, stop });
+                assert_eq!(rate < before, falls.contains(&epoch), "epoch {epoch}");
+            }
+            assert!((rate - 1e-4).abs() < 1e-12);
         }
-        assert!((rate - 1e-4).abs() < 1e-12);
     }
 
     #[test]

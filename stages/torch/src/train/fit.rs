@@ -7,7 +7,7 @@ use pipe_data::{Problem, Rng};
 use pipe_engine::Job;
 use rand::RngExt;
 use rand::seq::SliceRandom;
-use serde::Serialize;
+use serde_json::Value;
 use tch::Tensor;
 
 use super::course::Course;
@@ -16,14 +16,26 @@ use super::{Model, Network, Rule, on_device};
 use crate::parameters::Weights;
 
 /// One line of a training curve.
-#[derive(Serialize)]
 pub struct Epoch {
+    epoch: usize,
     learning_rate: f64,
     loss: f64,
     validation_accuracy: Option<f64>,
     /// Of its training steps. Timings differ from run to run, so they stay out of the output.
-    #[serde(skip)]
     pub traces_per_second: f64,
+}
+
+impl Epoch {
+    pub const COLUMNS: [&str; 4] = ["epoch", "learning_rate", "loss", "validation_accuracy"];
+
+    pub fn row(&self) -> Vec<Value> {
+        vec![
+            self.epoch.into(),
+            self.learning_rate.into(),
+            self.loss.into(),
+            self.validation_accuracy.into(),
+        ]
+    }
 }
 
 pub struct Fitted {
@@ -78,7 +90,13 @@ pub fn fit<N: Network>(
         let validated = validation_accuracy.map(|a| format!(", validation accuracy {a:.3}"));
         let validated = validated.unwrap_or_default();
         job.milestone(format!("epoch {epoch}/{epochs}, loss {loss:.3}{validated}"));
-        fitted.history.push(Epoch { learning_rate, loss, validation_accuracy, traces_per_second });
+        fitted.history.push(Epoch {
+            epoch,
+            learning_rate,
+            loss,
+            validation_accuracy,
+            traces_per_second,
+        });
         let verdict = course.judge(validation_accuracy);
         if verdict.keep {
             fitted.weights = weights;

@@ -6,10 +6,11 @@ mod model;
 mod optimiser;
 mod step;
 
+use std::time::Instant;
+
 use anyhow::Result;
-use pipe_data::{Prediction, Predictions, Role, to_versioned_json};
+use pipe_data::{Answer, Assignment, Origin};
 use pipe_engine::Job;
-use serde_json::json;
 use tch::{Device, Tensor};
 
 use course::Course;
@@ -30,59 +31,59 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
     let (training, recipe) = (stage.training(), stage.recipe());
     let hardware = Hardware::claim(training, job)?;
     let device = hardware.device;
-    let split = training.split.open()?;
-    let (samples, classes) = (&split.samples, split.classes());
-    let inputs = stage.edges().into_iter().map(|edge| Rows::load(&edge, samples, device));
+    let mut assignment = Assignment::new(&training.fitting, job)?;
+    let inputs = stage.edges().into_iter().map(|edge| Rows::load(&edge, &mut assignment, device));
     let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
     let widths: Vec<_> = inputs.iter().map(|rows| rows.width).collect();
-    // Only a row that no problem uses has no class.
-    let labels = samples.iter().map(|s| classes.get_index_of(&s.class).unwrap_or(0) as u32);
-    let labels = on_device(&Vec::from_iter(labels), device);
+    let labels = on_device(&Vec::from_iter(assignment.labels.iter().map(|&n| n as u32)), device);
+    let (classes, problems) = (assignment.classes.len(), assignment.split.problems.len());
+    let mut layout = Layout::default();
+    let mut model = Model {
+        network: stage.build(&mut layout, &widths, classes as i64)?,
+        layout,
+        inputs: inputs.iter().map(|rows| (rows, None)).collect(),
+        labels: &labels,
+        hardware,
+    };
+    job.stat("parameters", model.layout.len(..));
 
-    let (mut predictions, mut histories) = (Vec::new(), Vec::new());
-    for (position, problem) in split.problems.iter().enumerate() {
-        let course = Course::new(training, recipe, problem)?;
-        let train = on_device(&problem.train, device);
-        let mut layout = Layout::default();
-        let model = Model {
-            network: stage.build(&mut layout, &widths, classes.len() as i64)?,
-            layout,
-            inputs: inputs.iter().map(|rows| (rows, rows.scale(&train))).collect(),
-            labels: &labels,
-            hardware,
-        };
-        job.stat("parameters", model.layout.len(..));
-        let rng = |purpose: &str| training.random.rng::<S>(&format!("{position} {purpose}"));
-        let progress = |done: f64| {
-            let done = (position as f64 + done) * TICKS as f64;
-            job.progress(done as usize, split.problems.len() * TICKS);
-        };
-        let fitted = fit(&model, problem, (recipe.rule, course), rng, (job, progress))?;
-
-        for (role, rows) in [(Role::Validation, &problem.validation), (Role::Test, &problem.test)] {
-            if rows.is_empty() {
-                continue;
+    let (mut histories, mut seconds) = (Vec::new(), 0.0);
+    assignment.answer(|position, problem, origin, findings| {
+        let weights = match origin {
+            Origin::Stored(file) => model.restore(&file)?,
+            Origin::Fitted(file) => {
+                let (started, course) = (Instant::now(), Course::new(training, recipe, problem)?);
+                let rng =
+                    |purpose: &str| training.random.rng::<S>(&format!("{position} {purpose}"));
+                let progress = |done: f64| {
+                    job.progress(
+                        ((position as f64 + done) * TICKS as f64) as usize,
+                        problems * TICKS,
+                    );
+                };
+                model.fit_scales(&on_device(&problem.train, device));
+                let fitted = fit(&model, problem, (recipe.rule, course), rng, (job, progress))?;
+                seconds += started.elapsed().as_secs_f64();
+                file.map_or(Ok(()), |file| model.save(&fitted.weights, &file))?;
+                findings.add_rows(
+                    "training",
+                    &Epoch::COLUMNS,
+                    fitted.history.iter().map(Epoch::row),
+                );
+                histories.push(fitted.history);
+                fitted.weights
             }
-            let answers = model.probabilities(&fitted.weights, &on_device(rows, device));
-            let answers = Vec::<f32>::try_from(answers.flatten(0, 1))?;
-            predictions.extend(rows.iter().zip(answers.chunks(classes.len())).map(|(&row, p)| {
-                Prediction {
-                    sample: &samples[row as usize],
-                    problem: position as u32,
-                    role,
-                    probabilities: p.to_vec().into(),
-                }
-            }));
-        }
-        model.save(&fitted.weights, &job.out().join(format!("model-{position}.safetensors")))?;
-        histories.push(fitted.history);
+        };
+        let answers = model.probabilities(&weights, &on_device(&problem.asked(), device));
+        let answers = Vec::<f32>::try_from(answers.flatten(0, 1))?;
+        Ok(answers.chunks(classes).map(|row| Answer::by_probabilities(row.to_vec())).collect())
+    })?;
+    if !histories.is_empty() {
+        job.stat("epochs", histories.iter().map(Vec::len).max());
+        job.stat("traces_per_second", traces_per_second(&histories));
+        job.stat("training_seconds", seconds);
     }
-
-    job.stat("epochs", histories.iter().map(Vec::len).max());
-    job.stat("traces_per_second", traces_per_second(&histories));
-    let curves = to_versioned_json(&json!({ "problems": histories }))?;
-    fs_err::write(job.out().join("training.json"), curves)?;
-    Predictions::write(job, samples.synthetic, classes, predictions.into_iter().map(Ok))
+    Ok(())
 }
 
 /// Leaves out each first epoch, which has the libraries' warm-up, unless it is the only one.

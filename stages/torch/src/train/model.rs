@@ -1,8 +1,11 @@
 //! A network together with its data: what training and testing both work on.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use pipe_data::Rng;
+use rand::SeedableRng;
 use tch::{Kind, Tensor};
 
 use crate::hardware::Hardware;
@@ -42,10 +45,39 @@ impl<N: Network> Model<'_, N> {
         right.mean(Kind::Double).double_value(&[])
     }
 
+    /// Standardises the inputs that need it by these rows.
+    pub fn fit_scales(&mut self, train: &Tensor) {
+        self.inputs.iter_mut().for_each(|(rows, scale)| *scale = rows.scale(train));
+    }
+
     pub fn save(&self, weights: &Weights, path: &Path) -> Result<()> {
-        let named = self.layout.named(weights).into_iter().map(|(name, t)| (name.to_owned(), t));
-        let scales = self.inputs.iter().flat_map(|(rows, scale)| rows.named(scale));
-        let all: Vec<_> = named.chain(scales).map(|(name, t)| (name, t.contiguous())).collect();
+        let named = self.layout.named(weights).into_iter();
+        let mut all: Vec<_> = named.map(|(name, t)| (name.to_owned(), t.contiguous())).collect();
+        for (rows, scale) in &self.inputs {
+            let scale = scale.iter().flatten().map(Tensor::shallow_clone);
+            all.extend(rows.scale_names().into_iter().flatten().zip(scale));
+        }
         Ok(Tensor::write_safetensors(&all, path)?)
+    }
+
+    /// Takes up the scales that [`Self::save`] wrote, and returns the weights.
+    pub fn restore(&mut self, path: &Path) -> Result<Weights> {
+        let device = self.hardware.device;
+        let saved: HashMap<_, _> = Tensor::read_safetensors(path)?.into_iter().collect();
+        let get = |name: &str| {
+            anyhow::Ok(
+                saved.get(name).with_context(|| format!("the model lacks {name}"))?.to(device),
+            )
+        };
+        for (rows, scale) in &mut self.inputs {
+            if let Some([mean, deviation]) = rows.scale_names() {
+                *scale = Some([get(&mean)?, get(&deviation)?]);
+            }
+        }
+        let weights = self.layout.draw(&mut Rng::seed_from_u64(0), device);
+        for (name, mut own) in self.layout.named(&weights) {
+            own.f_copy_(&get(name)?)?;
+        }
+        Ok(weights)
     }
 }

@@ -26,20 +26,25 @@ impl Rule {
 pub struct Optimiser {
     rule: Rule,
     parameters: Tensor,
+    /// What each parameter adds to its own gradient, as a multiple of itself.
+    decay: Option<Tensor>,
     first: Tensor,
     second: Tensor,
 }
 
 impl Optimiser {
     /// Will update `parameters` in place.
-    pub fn new(rule: Rule, parameters: Tensor) -> Self {
+    pub fn new(rule: Rule, parameters: Tensor, decay: Option<Tensor>) -> Self {
         let zeros = || Tensor::zeros(parameters.size(), (Kind::Float, parameters.device()));
-        Self { rule, first: zeros(), second: zeros(), parameters }
+        Self { rule, first: zeros(), second: zeros(), parameters, decay }
     }
 
     /// The coefficients are a tensor, so that a recorded step sees their current values. The
     /// gradient's memory serves as scratch space.
     pub fn update(&mut self, mut gradient: Tensor, coefficients: &Tensor) {
+        if let Some(decay) = &self.decay {
+            let _ = gradient.addcmul_(decay, &self.parameters);
+        }
         let _ = self.first.lerp_tensor_(&gradient, &coefficients.get(1));
         let mut size = match self.rule {
             Rule::Adam => {
@@ -63,12 +68,22 @@ mod tests {
 
     fn after_two_steps(rule: Rule) -> f64 {
         let weight = Tensor::from_slice(&[1.0f32]);
-        let mut optimiser = Optimiser::new(rule, weight.shallow_clone());
+        let mut optimiser = Optimiser::new(rule, weight.shallow_clone(), None);
         for (step, gradient) in [(1, 2.0f32), (2, -1.0)] {
             let coefficients = Tensor::from_slice(&rule.coefficients(step, 0.1, 0.9));
             optimiser.update(Tensor::from_slice(&[gradient]), &coefficients);
         }
         weight.double_value(&[0])
+    }
+
+    #[test]
+    fn decay_moves_only_its_own_weights_towards_zero() {
+        let weights = Tensor::from_slice(&[1.0f32, -1.0, 1.0]);
+        let decay = Some(Tensor::from_slice(&[0.1f32, 0.1, 0.0]));
+        let coefficients = Tensor::from_slice(&Rule::Adam.coefficients(1, 0.5, 0.9));
+        Optimiser::new(Rule::Adam, weights.shallow_clone(), decay)
+            .update(weights.zeros_like(), &coefficients);
+        assert!(weights.allclose(&Tensor::from_slice(&[0.5f32, -0.5, 1.0]), 1e-4, 0.0, false));
     }
 
     /// The first step moves by the rate. After the second m = 0.08, v = 0.004996 and u = 1.998.

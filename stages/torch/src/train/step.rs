@@ -44,10 +44,15 @@ impl<'a, N: Network> Stepper<'a, N> {
     pub fn new(model: &'a Model<N>, weights: Weights, rule: Rule, course: &Course) -> Self {
         let trained = weights.parameters.narrow(0, 0, model.layout.len(..Group::Inert));
         let zeros = |length| Tensor::zeros([length], (Kind::Float, model.hardware.device));
+        let decay = (course.l2 > 0.0).then(|| {
+            model.layout.kernels(model.hardware.device).narrow(0, 0, trained.size()[0])
+                * 2.0
+                * course.l2
+        });
         let state = State {
             model,
             weights,
-            optimiser: Optimiser::new(rule, trained),
+            optimiser: Optimiser::new(rule, trained, decay),
             coefficients: zeros(2),
             loss_sum: zeros(1),
             momentum: course.momentum,

@@ -40,7 +40,7 @@ pub fn plain_nanoseconds(bytes: &[u8]) -> Option<(i64, &[u8])> {
 fn leading_digits(bytes: [u8; 8]) -> (usize, i64) {
     const EACH: u64 = 0x0101_0101_0101_0101;
     let values = u64::from_le_bytes(bytes) ^ (EACH * u64::from(b'0'));
-    let over_nine = (values | (values & (EACH * 0x0f)) + EACH * 6) & (EACH * 0xf0);
+    let over_nine = (values | ((values & (EACH * 0x0f)) + EACH * 6)) & (EACH * 0xf0);
     let count = over_nine.trailing_zeros() / 8;
     let digits = values & !u64::MAX.unbounded_shl(8 * count);
     let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;

@@ -37,7 +37,7 @@ impl Circuit {
             self.busy_until += self.cell_ns;
             self.cells.push(Cell::real(self.busy_until, Direction::In));
             self.received += 1;
-            if self.received % CELLS_PER_SENDME == 0 {
+            if self.received.is_multiple_of(CELLS_PER_SENDME) {
                 self.send(self.busy_until, 1);
             }
         }

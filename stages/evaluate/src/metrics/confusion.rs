@@ -1,0 +1,43 @@
+//! Which sites are found, and which are taken for each other.
+
+use itertools::Itertools;
+use pipe_data::{Class, Metrics, Prediction, Predictions, Role};
+use serde_json::json;
+
+/// Adds the details `sites` and `confusion`. `decide` gives a test row's final answer, if any.
+pub fn add<'a>(
+    metrics: &mut Metrics,
+    predictions: &'a Predictions,
+    decide: impl Fn(&Prediction) -> Option<&'a Class>,
+) {
+    // A model that is applied to other data may meet classes that it does not know.
+    let mut classes = predictions.classes.clone();
+    let mut place = |class: &Class| classes.insert_full(class.clone()).0;
+    let pairs =
+        predictions.of(Role::Test).map(|p| (place(&p.sample.class), decide(&p).map(&mut place)));
+    let cells = pairs.counts().into_iter().sorted().collect_vec();
+
+    let (mut tested, mut answered) = (vec![0; classes.len()], vec![0; classes.len()]);
+    let mut right = vec![0; classes.len()];
+    for &((truth, answer), count) in &cells {
+        tested[truth] += count;
+        answer.inspect(|&answer| answered[answer] += count);
+        right[truth] += if answer == Some(truth) { count } else { 0 };
+    }
+    let name = |class: usize| json!(classes[class].as_deref().unwrap_or("unmonitored"));
+    let sites = (0..classes.len()).map(|site| {
+        let counts = [tested[site], answered[site], right[site]].map(|count| json!(count));
+        let rates =
+            [tested[site], answered[site]].map(|all| json!(right[site] as f64 / all as f64));
+        [name(site)].into_iter().chain(counts).chain(rates).collect()
+    });
+    metrics.add_rows(
+        "sites",
+        &["site", "tested", "answered", "right", "recall", "precision"],
+        sites,
+    );
+    let cells = cells
+        .iter()
+        .map(|&((truth, answer), n)| vec![name(truth), json!(answer.map(name)), json!(n)]);
+    metrics.add_rows("confusion", &["site", "answer", "count"], cells);
+}

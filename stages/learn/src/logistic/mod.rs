@@ -1,0 +1,207 @@
+//! `learn.logistic`.
+
+mod loss;
+
+use anyhow::Result;
+use itertools::{Itertools, izip};
+use linfa::dataset::Records;
+use linfa::traits::Fit;
+use linfa::{DatasetBase, Error};
+use linfa_logistic::{LogisticRegression, MultiLogisticRegression};
+use ndarray::{Array1, Axis, concatenate};
+use pipe_data::{Answer, Predictions};
+use pipe_engine::{Job, Stage};
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use loss::{Loss, probabilities};
+
+use crate::arrays::{Arrays, Stored};
+use crate::learner::{self, Learner, Learning, Lesson, Solver, ensure_linfa_fits};
+use crate::rows::{Answers, Classes, Labelled, Rows, predicts};
+
+/// Multinomial logistic regression, which minimises C times the rows' cross-entropy plus half the
+/// squared weights, as scikit-learn's does.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Logistic {
+    #[serde(flatten)]
+    learning: Learning,
+    /// C.
+    #[serde_inline_default(1.0)]
+    #[schemars(range(min = 1e-9, max = 1e12))]
+    cost: f64,
+    /// The most steps of L-BFGS.
+    #[serde_inline_default(2000)]
+    #[schemars(range(min = 1))]
+    max_iterations: u64,
+    /// What minimises the loss.
+    #[serde(default)]
+    solver: Solver,
+}
+
+impl Stage for Logistic {
+    const KIND: &str = "learn.logistic";
+    type Output = Predictions;
+
+    fn run(&self, job: &Job) -> Result<()> {
+        learner::run(self, job)
+    }
+}
+
+impl Learner for Logistic {
+    type Model = Model;
+
+    fn learning(&self) -> &Learning {
+        &self.learning
+    }
+
+    fn fit(&self, data: &Labelled, lesson: &mut Lesson) -> Result<Model> {
+        let Self { cost, max_iterations, solver, .. } = *self;
+        if solver == Solver::Linfa {
+            let [rows, width, classes] =
+                [data.nsamples(), data.nfeatures(), data.targets.count].map(|n| n as f64);
+            ensure_linfa_fits(rows * width + (4.0 * rows + 30.0 * width) * classes, 1)?;
+        }
+        let model = Params { cost, max_iterations, solver }.fit(data)?;
+        lesson.unconverged((!model.converged).into(), 1);
+        Ok(model)
+    }
+}
+
+struct Params {
+    cost: f64,
+    max_iterations: u64,
+    solver: Solver,
+}
+
+pub struct Model {
+    /// Those that had training rows, and how many there are in all.
+    classes: Vec<u32>,
+    count: usize,
+    /// For each column and then for the intercept, one for each class but a last that scores 0.
+    weights: Vec<f64>,
+    converged: bool,
+}
+
+impl Fit<Rows, Classes, Error> for Params {
+    type Object = Model;
+
+    fn fit(&self, data: &Labelled) -> Result<Model, Error> {
+        let classes = data.targets.present();
+        let labels =
+            data.targets.labels.iter().map(|label| classes.partition_point(|class| class < label));
+        let labels = labels.collect_vec();
+        // Two classes need one set of weights.
+        let scored = if classes.len() == 2 { 1 } else { classes.len() };
+        let loss = Loss::new(&data.records, &labels, [classes.len(), scored], self.cost.recip());
+        let weights = match self.solver {
+            Solver::Default => loss.minimise(self.max_iterations),
+            Solver::Linfa => self.ask_linfa(&data.records, &labels, scored, loss.tolerance()),
+        };
+        let weights = weights.map_err(|error| Error::Parameters(error.to_string()))?;
+        Ok(Model {
+            // linfa does not say whether it converged.
+            converged: loss.is_least_at(&weights),
+            classes: classes.into_iter().map(|class| class as u32).collect(),
+            count: data.targets.count,
+            weights,
+        })
+    }
+}
+
+impl Params {
+    fn ask_linfa(
+        &self,
+        rows: &Rows,
+        labels: &[usize],
+        scored: usize,
+        tolerance: f64,
+    ) -> Result<Vec<f64>> {
+        let data = DatasetBase::new(rows.to_array(), Array1::from(labels.to_vec()));
+        let (alpha, steps, tolerance) = (self.cost.recip(), self.max_iterations, tolerance / 10.0);
+        if scored == 1 {
+            let params = LogisticRegression::new().alpha(alpha).max_iterations(steps);
+            let model = params.gradient_tolerance(tolerance).fit(&data)?;
+            let sign = if model.labels().pos.class == 0 { 1.0 } else { -1.0 };
+            return Ok(model
+                .params()
+                .iter()
+                .chain([&model.intercept()])
+                .map(|w| sign * w)
+                .collect());
+        }
+        let params = MultiLogisticRegression::new().alpha(alpha).max_iterations(steps);
+        let model = params.gradient_tolerance(tolerance).fit(&data)?;
+        let intercepts = model.intercept().view().insert_axis(Axis(0));
+        Ok(concatenate![Axis(0), model.params().view(), intercepts].iter().copied().collect())
+    }
+}
+
+impl Model {
+    fn answers(&self, rows: &Rows) -> Answers {
+        let scored = self.weights.len() / (rows.nfeatures() + 1);
+        let answer = |position| {
+            let (mut own, mut all) = (vec![0.0; self.classes.len()], vec![0.0; self.count]);
+            probabilities(rows.get(position), &self.weights, scored, &mut own);
+            izip!(&self.classes, own).for_each(|(&class, p)| all[class as usize] = p as f32);
+            Answer::by_probabilities(all)
+        };
+        (0..rows.nsamples()).into_par_iter().map(answer).collect()
+    }
+}
+
+predicts!(Model);
+
+impl Stored for Model {
+    fn store(&self, arrays: &mut Arrays) {
+        arrays.put("classes", &self.classes);
+        arrays.put("count", &[self.count as u32]);
+        arrays.put("weights", &self.weights);
+    }
+
+    fn restore(arrays: &Arrays) -> Result<Self> {
+        let count = arrays.one::<u32>("count")? as usize;
+        Ok(Self {
+            classes: arrays.get("classes"),
+            count,
+            weights: arrays.get("weights"),
+            converged: true,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prop_assert, proptest};
+
+    use super::*;
+    use crate::blobs::{clouds, seeded, words};
+
+    #[test]
+    fn either_solver_says_when_it_stopped_early() {
+        for solver in [Solver::Default, Solver::Linfa] {
+            let params = Params { cost: 1.0, max_iterations: 2, solver };
+            assert!(!params.fit(&clouds(1, [100, 3], false)).unwrap().converged);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn probabilities_are_linfas(seed: u64, sparse: bool, wordy: bool, classes in 2..5usize, cost in 0.05..5.0) {
+            let data = if wordy { words } else { clouds }(seed, [100, classes], sparse);
+            let [ours, theirs] = [Solver::Default, Solver::Linfa].map(|solver| {
+                let model = Params { cost, max_iterations: 1000, solver }.fit(&data).unwrap();
+                assert!(model.converged);
+                model.answers(&data.records)
+            });
+            for (ours, theirs) in ours.iter().zip(&theirs) {
+                prop_assert!((0..classes).all(|c| (ours.probability(c) - theirs.probability(c)).abs() < 2e-3));
+            }
+        }
+    }
+}

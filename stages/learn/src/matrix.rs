@@ -1,0 +1,155 @@
+//! Rows of numbers, held whole or by their nonzero entries.
+
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use itertools::{Either, EitherOrBoth, Itertools, izip};
+
+use crate::arrays::{Arrays, Stored};
+
+/// A matrix with fewer nonzero entries than one in this many is held sparse.
+const SPARSE: usize = 8;
+
+#[derive(Debug)]
+pub struct Matrix {
+    width: usize,
+    starts: Vec<usize>,
+    values: Vec<f32>,
+    /// The column of each value, if the matrix is sparse.
+    columns: Option<Vec<u32>>,
+    twins: OnceLock<Vec<u32>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Row<'a> {
+    pub values: &'a [f32],
+    /// In rising order. Without them the values are the whole row.
+    pub columns: Option<&'a [u32]>,
+}
+
+impl Matrix {
+    /// With no rows yet.
+    pub fn new(width: usize, sparse: bool) -> Self {
+        let columns = sparse.then(Vec::new);
+        Self { width, starts: vec![0], values: Vec::new(), columns, twins: OnceLock::new() }
+    }
+
+    /// In whichever form suits them. A dense row may lack the zeros at its end.
+    pub fn of<'a>(width: usize, rows: impl ExactSizeIterator<Item = Row<'a>> + Clone) -> Self {
+        let nonzero: usize = rows.clone().map(|row| row.entries().count()).sum();
+        let mut matrix = Self::new(width, nonzero * SPARSE < rows.len() * width);
+        rows.for_each(|row| matrix.push(row.entries()));
+        matrix
+    }
+
+    /// Adds a row with these values, in rising order of column.
+    pub fn push(&mut self, entries: impl Iterator<Item = (usize, f32)>) {
+        let start = self.values.len();
+        let entries = entries.filter(|&(_, value)| value != 0.0);
+        if let Some(columns) = &mut self.columns {
+            for (column, value) in entries {
+                columns.push(column as u32);
+                self.values.push(value);
+            }
+        } else {
+            self.values.resize(start + self.width, 0.0);
+            entries.for_each(|(column, value)| self.values[start + column] = value);
+        }
+        self.starts.push(self.values.len());
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    pub fn len(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        self.columns.is_some()
+    }
+
+    #[inline]
+    pub fn row(&self, id: u32) -> Row<'_> {
+        let span = self.starts[id as usize]..self.starts[id as usize + 1];
+        let columns = self.columns.as_ref().map(|columns| &columns[span.clone()]);
+        Row { values: &self.values[span], columns }
+    }
+
+    /// For each row, the first that is equal to it.
+    pub fn twins(&self) -> &[u32] {
+        self.twins.get_or_init(|| {
+            let mut first = HashMap::with_capacity(self.len());
+            (0..self.len() as u32).map(|id| *first.entry(self.row(id)).or_insert(id)).collect()
+        })
+    }
+}
+
+impl Stored for Matrix {
+    fn store(&self, arrays: &mut Arrays) {
+        arrays.put("rows.width", &[self.width as u32]);
+        for row in (0..self.len() as u32).map(|id| self.row(id)) {
+            arrays.put_list("rows.values", row.values);
+            row.columns.inspect(|columns| arrays.put_list("rows.columns", columns));
+        }
+    }
+
+    fn restore(arrays: &Arrays) -> Result<Self> {
+        let mut columns = arrays.lists("rows.columns").peekable();
+        let width = arrays.one::<u32>("rows.width")? as usize;
+        let mut matrix = Self::new(width, columns.peek().is_some());
+        for values in arrays.lists("rows.values") {
+            matrix.push(Row { values: &values, columns: columns.next().as_deref() }.entries());
+        }
+        Ok(matrix)
+    }
+}
+
+impl<'a> Row<'a> {
+    /// Each nonzero value with its column.
+    pub fn entries(self) -> impl Iterator<Item = (usize, f32)> + Clone + 'a {
+        let values = self.values.iter().copied();
+        match self.columns {
+            Some(columns) => Either::Left(izip!(columns.iter().map(|&c| c as usize), values)),
+            None => Either::Right(values.enumerate().filter(|&(_, value)| value != 0.0)),
+        }
+    }
+
+    #[inline]
+    pub fn get(self, column: u32) -> f32 {
+        let place = self.columns.map_or(Ok(column as usize), |own| own.binary_search(&column));
+        place.map_or(0.0, |place| self.values[place])
+    }
+
+    /// The sum of `term` over both rows' values, column by column. Two zeros must give zero.
+    #[inline(always)]
+    pub fn sum_with(self, other: Self, term: impl Fn(f32, f32) -> f32) -> f32 {
+        if self.columns.is_some() || other.columns.is_some() {
+            let pairs = self.entries().merge_join_by(other.entries(), |a, b| a.0.cmp(&b.0));
+            let values = pairs.map(|pair| pair.map_any(|(_, a)| a, |(_, b)| b));
+            return values.map(EitherOrBoth::or_default).map(|(a, b)| term(a, b)).sum();
+        }
+        // Sums side by side can use vector instructions, and give the same bits with or without.
+        const LANES: usize = 8;
+        let ((ours, our_rest), (theirs, their_rest)) =
+            (self.values.as_chunks::<LANES>(), other.values.as_chunks::<LANES>());
+        let mut sums = [0.0; LANES];
+        for (a, b) in ours.iter().zip(theirs) {
+            sums = std::array::from_fn(|lane| sums[lane] + term(a[lane], b[lane]));
+        }
+        let rest = our_rest.iter().zip(their_rest).map(|(&a, &b)| term(a, b));
+        sums.into_iter().chain(rest).sum()
+    }
+}
+
+/// A matrix holds no NaN and no negative zero, so equal rows have equal bits.
+impl Eq for Row<'_> {}
+
+impl Hash for Row<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (bytemuck::cast_slice::<_, u32>(self.values), self.columns).hash(state);
+    }
+}

@@ -1,0 +1,151 @@
+//! Many machines over one set of support rows, evaluated together.
+
+use anyhow::Result;
+use itertools::{Itertools, izip};
+use linfa::dataset::Records;
+use rayon::prelude::*;
+
+use super::kernel::Kernel;
+use super::machine::Machine;
+use crate::arrays::{Arrays, Stored};
+use crate::matrix::{Matrix, Row};
+use crate::rows::Rows;
+
+/// The machines whose decision values fit a core's nearest cache.
+const BLOCK: usize = 4096;
+
+pub struct Bank {
+    kernel: Kernel,
+    support: Matrix,
+    /// Their rows are those of `support`.
+    pub machines: Vec<Machine>,
+}
+
+/// The weights of a block of linear machines, column by column, as a machine and its weight.
+struct Block {
+    starts: Vec<usize>,
+    weights: Vec<(u32, f32)>,
+    biases: Vec<f32>,
+}
+
+impl Bank {
+    /// Copies out the rows of `matrix` that the machines use.
+    pub fn new(kernel: Kernel, matrix: &Matrix, mut machines: Vec<Machine>) -> Self {
+        let mut support = Matrix::new(matrix.width(), matrix.is_sparse());
+        let mut places = vec![None; matrix.len()];
+        for id in machines.iter_mut().flat_map(|machine| &mut machine.rows) {
+            *id = *places[*id as usize].get_or_insert_with(|| {
+                support.push(matrix.row(*id).entries());
+                support.len() as u32 - 1
+            });
+        }
+        Self { kernel, support, machines }
+    }
+
+    /// What `decide` makes of each row's position and of all the machines' decision values for it.
+    pub fn map<T: Send>(&self, rows: &Rows, decide: impl Fn(usize, &[f32]) -> T + Sync) -> Vec<T> {
+        let blocks = (self.kernel == Kernel::Linear).then(|| self.blocks(rows));
+        let support = Vec::from_iter(0..self.support.len() as u32);
+        let decide = |values: &mut Vec<f32>, position| {
+            values.clear();
+            if let Some(blocks) = &blocks {
+                blocks.iter().for_each(|block| block.evaluate(rows.get(position), values));
+            } else {
+                let kernels = self.kernel.between(rows.get(position), &self.support, &support);
+                values.extend(self.machines.iter().map(|machine| {
+                    let terms = izip!(&machine.rows, &machine.coefficients);
+                    terms.fold(machine.bias, |sum, (&id, c)| {
+                        sum + c * f64::from(kernels[id as usize])
+                    }) as f32
+                }));
+            }
+            decide(position, values)
+        };
+        (0..rows.nsamples()).into_par_iter().map_init(Vec::new, decide).collect()
+    }
+
+    /// Only for the columns that `rows` have.
+    fn blocks(&self, rows: &Rows) -> Vec<Block> {
+        let mut wanted = vec![false; rows.nfeatures()];
+        rows.iter().flat_map(Row::entries).for_each(|(column, _)| wanted[column] = true);
+        let mut support = Matrix::new(wanted.len(), true);
+        for id in 0..self.support.len() as u32 {
+            support.push(self.support.row(id).entries().filter(|&(column, _)| wanted[column]));
+        }
+        let size = self.machines.len().div_ceil(2 * rayon::current_num_threads()).clamp(64, BLOCK);
+        self.machines.par_chunks(size).map(|machines| Block::new(machines, &support)).collect()
+    }
+}
+
+impl Block {
+    fn new(machines: &[Machine], support: &Matrix) -> Self {
+        let (mut sums, mut touched) = (vec![0.0; support.width()], Vec::new());
+        let (mut starts, mut all) = (vec![0; support.width() + 1], Vec::new());
+        for (number, machine) in machines.iter().enumerate() {
+            for (&id, coefficient) in izip!(&machine.rows, &machine.coefficients) {
+                for (column, value) in support.row(id).entries() {
+                    sums[column] += coefficient * f64::from(value);
+                    touched.push(column);
+                }
+            }
+            for column in touched.drain(..) {
+                let weight = std::mem::take(&mut sums[column]);
+                if weight != 0.0 {
+                    starts[column] += 1;
+                    all.push((column as u32, number as u32, weight as f32));
+                }
+            }
+        }
+        // Each column's count becomes its end, and then counts down to its start.
+        (1..starts.len()).for_each(|column| starts[column] += starts[column - 1]);
+        let mut weights = vec![(0, 0.0); all.len()];
+        for (column, number, weight) in all.into_iter().rev() {
+            starts[column as usize] -= 1;
+            weights[starts[column as usize]] = (number, weight);
+        }
+        Self { starts, weights, biases: machines.iter().map(|m| m.bias as f32).collect() }
+    }
+
+    /// Adds its machines' decision values to the end of `values`.
+    fn evaluate(&self, row: Row, values: &mut Vec<f32>) {
+        let first = values.len();
+        values.extend(&self.biases);
+        let values = &mut values[first..];
+        for (column, value) in row.entries() {
+            for &(machine, weight) in &self.weights[self.starts[column]..self.starts[column + 1]] {
+                values[machine as usize] += weight * value;
+            }
+        }
+    }
+}
+
+impl Stored for Bank {
+    fn store(&self, arrays: &mut Arrays) {
+        if let Kernel::Rbf { gamma } = self.kernel {
+            arrays.put("gamma", &[gamma]);
+        }
+        self.support.store(arrays);
+        for machine in &self.machines {
+            arrays.put_list("machines.rows", &machine.rows);
+            arrays.put_list("machines.coefficients", &machine.coefficients);
+        }
+        arrays.put("machines.biases", &self.machines.iter().map(|m| m.bias).collect_vec());
+    }
+
+    fn restore(arrays: &Arrays) -> Result<Self> {
+        let (rows, coefficients) =
+            (arrays.lists("machines.rows"), arrays.lists("machines.coefficients"));
+        let machines = izip!(rows, coefficients, arrays.get("machines.biases"));
+        let machines = machines.map(|(rows, coefficients, bias)| Machine {
+            rows,
+            coefficients,
+            bias,
+            converged: true,
+        });
+        Ok(Self {
+            kernel: arrays.one("gamma").map_or(Kernel::Linear, |gamma| Kernel::Rbf { gamma }),
+            support: Matrix::restore(arrays)?,
+            machines: machines.collect(),
+        })
+    }
+}

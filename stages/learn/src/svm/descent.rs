@@ -1,0 +1,330 @@
+//! Dual coordinate descent for the linear kernel on sparse rows, with explicit weights.
+//!
+//! Users share queries, so at a high cost many coefficients have far to go. Four things shorten the
+//! way: equal rows are one variable even across sides; the bias and any column that most rows have
+//! are only loosely coupled to the coefficients, and catch up between epochs; rows that are safely
+//! at a bound are set aside; and epochs gain momentum.
+
+use std::collections::HashMap;
+
+use itertools::{Itertools, izip};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::SliceRandom;
+
+use super::machine::{Bracket, Machine, Params};
+use crate::rows::Rows;
+
+/// How much the bias and a crowded column count in a step, where a word counts 1.
+const BIAS_COUPLING: f64 = 0.1;
+const CROWDED_COUPLING: f64 = 0.02;
+
+const EPOCHS_BEFORE_MOMENTUM: usize = 60;
+const MAX_EPOCHS: usize = 200_000;
+
+/// Distinct rows over the columns that they share. The bias is column 0, and the crowded follow.
+pub struct Packed {
+    /// For each of the problem's rows, its place among the distinct ones.
+    places: Vec<u32>,
+    ids: Vec<u32>,
+    starts: Vec<u32>,
+    /// The loose columns are scaled by the root of their coupling, and the crowded are centred.
+    entries: Vec<(u32, f32)>,
+    /// The squared norm of a row's columns that no other has. Those need no weights.
+    private: Vec<f64>,
+    /// The mean of each loose column.
+    means: Vec<f64>,
+    width: usize,
+}
+
+impl Packed {
+    pub fn new(rows: &Rows) -> Self {
+        let matrix = &rows.matrix;
+        let (mut ids, mut seen) = (Vec::new(), HashMap::<_, _, Quick>::default());
+        let places = rows.ids.iter().map(|&id| {
+            *seen.entry(matrix.twins()[id as usize]).or_insert_with_key(|&twin| {
+                ids.push(twin);
+                ids.len() as u32 - 1
+            })
+        });
+        let places = places.collect();
+
+        // For each column, its rows and sum, and then its new number.
+        let mut columns = indexmap::IndexMap::<_, (usize, f64, u32), Quick>::default();
+        for (column, value) in ids.iter().flat_map(|&id| matrix.row(id).entries()) {
+            let (count, sum, _) = columns.entry(column).or_default();
+            (*count, *sum) = (*count + 1, *sum + f64::from(value));
+        }
+        let is_crowded = |count: usize| count > 1 && 2 * count > ids.len();
+        let (mut crowded, mut means) = (Vec::new(), vec![0.0]);
+        for (&column, (_, sum, _)) in columns.iter().filter(|(_, own)| is_crowded(own.0)) {
+            crowded.push(column as u32);
+            means.push(sum / ids.len() as f64);
+        }
+        let mut width = means.len();
+        for (_, _, number) in columns.values_mut().filter(|own| own.0 > 1 && !is_crowded(own.0)) {
+            *number = width as u32;
+            width += 1;
+        }
+
+        let (mut starts, mut entries, mut private) = (vec![0], Vec::new(), Vec::new());
+        for row in ids.iter().map(|&id| matrix.row(id)) {
+            entries.push((0, BIAS_COUPLING.sqrt() as f32));
+            for (number, &column, mean) in izip!(1.., &crowded, &means[1..]) {
+                entries.push((
+                    number,
+                    ((f64::from(row.get(column)) - mean) * CROWDED_COUPLING.sqrt()) as f32,
+                ));
+            }
+            let mut own = 0.0;
+            for (column, value) in row.entries() {
+                match columns[&column] {
+                    (1, ..) => own += f64::from(value).powi(2),
+                    (_, _, 0) => {}
+                    (_, _, number) => entries.push((number, value)),
+                }
+            }
+            private.push(own);
+            starts.push(entries.len() as u32);
+        }
+        Self { places, ids, starts, entries, private, means, width }
+    }
+
+    fn row(&self, place: usize) -> &[(u32, f32)] {
+        &self.entries[self.starts[place] as usize..self.starts[place + 1] as usize]
+    }
+}
+
+type Quick = rustc_hash::FxBuildHasher;
+
+/// The coefficient of a distinct row: that of its positive copies, less that of its negative ones.
+#[derive(Clone, Copy, Default)]
+struct Variable {
+    value: f64,
+    low: f64,
+    high: f64,
+}
+
+impl Variable {
+    /// Below this the positive copies are still short of their bound, and above it the negative.
+    #[inline]
+    fn kink(&self) -> f64 {
+        self.low + self.high
+    }
+
+    /// Its ends of a [`Bracket`], given the row's decision value.
+    #[inline]
+    fn ends(&self, decision: f64) -> [f64; 2] {
+        let rising = if self.value < self.kink() { 1.0 } else { -1.0 };
+        let falling = if self.value > self.kink() { -1.0 } else { 1.0 };
+        [
+            if self.value < self.high { rising - decision } else { f64::NEG_INFINITY },
+            if self.value > self.low { falling - decision } else { f64::INFINITY },
+        ]
+    }
+
+    /// The best value with all others fixed.
+    #[inline]
+    fn optimum(&self, decision: f64, compliance: f64) -> f64 {
+        let [above, below] = [-1.0, 1.0].map(|side| self.value + (side - decision) * compliance);
+        self.kink().min(below).max(above).min(self.high).max(self.low)
+    }
+
+    /// The stretch on which its loss is linear, unless it rests at an end of one.
+    fn stretch(&self) -> Option<[f64; 2]> {
+        let ends = if self.value < self.kink() {
+            [self.low, self.kink()]
+        } else {
+            [self.kink(), self.high]
+        };
+        (ends[0] < self.value && self.value < ends[1]).then_some(ends)
+    }
+}
+
+/// A row that is being worked on.
+struct Active<'a> {
+    place: usize,
+    variable: Variable,
+    entries: &'a [(u32, f32)],
+    private: f64,
+    /// One over its squared norm.
+    compliance: f64,
+    /// Its value after the epoch before, and at the start of this one.
+    previous: f64,
+    launched: f64,
+}
+
+struct Descent<'a> {
+    packed: &'a Packed,
+    variables: Vec<Variable>,
+    weights: Vec<f64>,
+    /// What each loose weight was when it last caught up.
+    anchors: Vec<f64>,
+    epochs: usize,
+    rng: Xoshiro256PlusPlus,
+}
+
+#[inline]
+fn dot(weights: &[f64], entries: &[(u32, f32)]) -> f64 {
+    entries.iter().map(|&(column, value)| weights[column as usize] * f64::from(value)).sum()
+}
+
+#[inline]
+fn add(weights: &mut [f64], entries: &[(u32, f32)], times: f64) {
+    entries
+        .iter()
+        .for_each(|&(column, value)| weights[column as usize] += times * f64::from(value));
+}
+
+pub fn solve(params: &Params, packed: &Packed, sides: &[bool]) -> Machine {
+    let [negative, positive] = params.costs(sides);
+    let mut variables = vec![Variable::default(); packed.ids.len()];
+    for (&place, &side) in packed.places.iter().zip(sides) {
+        let own = &mut variables[place as usize];
+        if side { own.high += positive } else { own.low -= negative }
+    }
+    let mut descent = Descent {
+        packed,
+        variables,
+        weights: vec![0.0; packed.width],
+        anchors: vec![0.0; packed.means.len()],
+        epochs: 0,
+        rng: Xoshiro256PlusPlus::seed_from_u64(0),
+    };
+    // Most rows of a lopsided problem are content with the bias alone.
+    let positives = sides.iter().filter(|&&side| side).count();
+    descent.anchors[0] = (2.0 * positives as f64 / sides.len() as f64 - 1.0) / BIAS_COUPLING.sqrt();
+    descent.weights[0] = descent.anchors[0];
+
+    let mut goal = 0.5;
+    loop {
+        let (mut active, violation) = descent.survey(goal);
+        if violation < goal.max(params.tolerance) || descent.epochs >= MAX_EPOCHS {
+            if goal <= params.tolerance || descent.epochs >= MAX_EPOCHS {
+                let machine = descent.conclude(params.tolerance);
+                if machine.converged || descent.epochs >= MAX_EPOCHS {
+                    return machine;
+                }
+                goal /= 2.0;
+            } else {
+                goal = (goal / 8.0).max(params.tolerance * 0.8);
+            }
+        }
+        descent.descend(&mut active, goal);
+    }
+}
+
+impl<'a> Descent<'a> {
+    /// The rows that are not safely at rest, and the violation over all rows.
+    fn survey(&self, goal: f64) -> (Vec<Active<'a>>, f64) {
+        let (mut active, mut bracket) = (Vec::new(), Bracket::OPEN);
+        for (place, (&variable, &private)) in
+            izip!(&self.variables, &self.packed.private).enumerate()
+        {
+            let entries = self.packed.row(place);
+            let [least, greatest] =
+                variable.ends(dot(&self.weights, entries) + private * variable.value);
+            bracket.narrow(least, greatest);
+            if least.max(-greatest) > -goal / 4.0 {
+                let norm =
+                    private + entries.iter().map(|&(_, v)| f64::from(v).powi(2)).sum::<f64>();
+                let (previous, launched) = (variable.value, variable.value);
+                active.push(Active {
+                    place,
+                    variable,
+                    entries,
+                    private,
+                    compliance: norm.recip(),
+                    previous,
+                    launched,
+                });
+            }
+        }
+        (active, bracket.violation())
+    }
+
+    /// Works on `active` until an epoch finds its violation below `goal`.
+    fn descend(&mut self, active: &mut Vec<Active>, goal: f64) {
+        let (mut streak, mut slack) = (0.0, f64::INFINITY);
+        while self.epochs < MAX_EPOCHS {
+            self.epochs += 1;
+            active.shuffle(&mut self.rng);
+            let (mut rise, mut fall, mut agreement) = (0f64, 0f64, 0.0);
+            active.retain_mut(|row| {
+                let variable = &mut row.variable;
+                let decision = dot(&self.weights, row.entries) + row.private * variable.value;
+                let [least, greatest] = variable.ends(decision);
+                if least.max(-greatest) < -slack {
+                    self.variables[row.place] = *variable;
+                    return false;
+                }
+                (rise, fall) = (rise.max(least), fall.min(greatest));
+                let new = variable.optimum(decision, row.compliance);
+                add(&mut self.weights, row.entries, new - variable.value);
+                variable.value = new;
+                agreement += (new - row.launched) * (new - row.previous);
+                true
+            });
+            slack = rise - fall;
+            let flying = self.epochs > EPOCHS_BEFORE_MOMENTUM;
+            self.catch_up(if flying { 0.1 } else { 1.0 });
+            if slack < goal {
+                break;
+            }
+            streak = if flying && agreement > 0.0 { streak + 1.0 } else { 0.0 };
+            for row in active.iter_mut() {
+                let Variable { value, .. } = row.variable;
+                if let Some([low, high]) = row.variable.stretch().filter(|_| streak > 0.0) {
+                    row.variable.value =
+                        (value + (value - row.previous) * streak / (streak + 3.0)).clamp(low, high);
+                    add(&mut self.weights, row.entries, row.variable.value - value);
+                }
+                (row.previous, row.launched) = (value, row.variable.value);
+            }
+        }
+        active.iter().for_each(|row| self.variables[row.place] = row.variable);
+    }
+
+    /// Moves each loose column's anchor towards its weight: a multiplier's step for the bias, and a
+    /// proximal one for the others.
+    fn catch_up(&mut self, step: f64) {
+        for (column, (weight, anchor)) in izip!(&mut self.weights, &mut self.anchors).enumerate() {
+            let change = step * (*weight - *anchor);
+            *anchor += change;
+            *weight += change * if column == 0 { 1.0 } else { 1.0 - CROWDED_COUPLING };
+        }
+    }
+
+    /// Makes the coefficients sum to zero, and puts them to LIBSVM's test with their true weights.
+    fn conclude(&self, tolerance: f64) -> Machine {
+        let (packed, mut variables) = (self.packed, self.variables.clone());
+        let mut excess: f64 = variables.iter().map(|variable| variable.value).sum();
+        let mut free = variables.iter_mut().filter_map(|v| Some((v.stretch()?, v))).collect_vec();
+        let count = free.len();
+        for _ in 0..3 {
+            for (([low, high], variable), left) in free.iter_mut().zip((1..=count).rev()) {
+                let new = (variable.value - excess / left as f64).clamp(*low, *high);
+                excess += new - std::mem::replace(&mut variable.value, new);
+            }
+        }
+
+        let mut weights = vec![0.0; packed.width];
+        for (place, variable) in variables.iter().enumerate().filter(|(_, v)| v.value != 0.0) {
+            add(&mut weights, packed.row(place), variable.value);
+        }
+        weights[0] = 0.0;
+        weights[1..packed.means.len()].iter_mut().for_each(|weight| *weight /= CROWDED_COUPLING);
+        let mut bracket = Bracket::OPEN;
+        for (place, (variable, private)) in izip!(&variables, &packed.private).enumerate() {
+            let [least, greatest] =
+                variable.ends(dot(&weights, packed.row(place)) + private * variable.value);
+            bracket.narrow(least, greatest);
+        }
+        let centring: f64 = izip!(&weights, &packed.means).map(|(w, mean)| w * mean).sum();
+        Machine::new(
+            izip!(&packed.ids, &variables).map(|(&id, variable)| (id, variable.value)),
+            bracket.bias() - centring * CROWDED_COUPLING.sqrt(),
+            bracket.violation() < tolerance && excess.abs() < 1e-9,
+        )
+    }
+}

@@ -1,0 +1,218 @@
+//! `learn.svm`.
+
+mod bank;
+mod descent;
+mod kernel;
+mod machine;
+mod multiclass;
+mod smo;
+
+use std::sync::Mutex;
+
+use anyhow::Result;
+use itertools::{Itertools, iproduct};
+use linfa::dataset::Records;
+use linfa::traits::Fit;
+use pipe_data::{Predictions, Random};
+use pipe_engine::{Invalid, Job, Stage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+use serde_json::json;
+
+use kernel::Kernel;
+use machine::Params;
+use multiclass::{Model, Multiclass, Rule};
+
+use crate::grid::GridSearch;
+use crate::learner::{self, Learner, Learning, Lesson, Solver, ensure_linfa_fits};
+use crate::rows::Labelled;
+
+/// A support vector machine, solving LIBSVM's problem to LIBSVM's stopping test. Given several
+/// costs or gammas, it chooses among them by cross-validation on the training rows.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Svm {
+    #[serde(flatten)]
+    learning: Learning,
+    /// How rows are compared.
+    #[serde_inline_default(KernelName::Rbf)]
+    kernel: KernelName,
+    /// C, the cost of a row on the wrong side of its margin.
+    #[serde_inline_default(vec![1.0])]
+    #[schemars(inner(range(min = 1e-9, max = 1e9)))]
+    cost: Vec<f64>,
+    /// For `rbf`. By default one over the number of columns.
+    #[schemars(inner(range(min = 1e-12, max = 1e9)))]
+    gamma: Option<Vec<f64>>,
+    /// Which machines are fitted.
+    #[serde_inline_default(Scheme::Ava)]
+    multiclass: Scheme,
+    /// For `ova`, how the machines choose a class. By default `margin`.
+    decision: Option<Decision>,
+    /// How much each row counts.
+    #[serde_inline_default(ClassWeights::None)]
+    class_weights: ClassWeights,
+    /// The folds of a search. It scores accuracy, or Multi-TPR where there are unmonitored pages.
+    #[serde_inline_default(5)]
+    #[schemars(range(min = 2, max = 100))]
+    folds: usize,
+    /// The violation of the optimality conditions at which a machine is done.
+    #[serde_inline_default(1e-3)]
+    #[schemars(range(min = 1e-6, max = 1))]
+    tolerance: f64,
+    /// What solves each machine.
+    #[serde(default)]
+    solver: Solver,
+    #[serde(flatten)]
+    random: Random,
+}
+
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum KernelName {
+    /// The dot product.
+    Linear,
+    /// exp(−gamma ‖x − y‖²).
+    Rbf,
+}
+
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Scheme {
+    /// One-vs-all: a machine for each class.
+    Ova,
+    /// All-vs-all: a machine for each pair of classes, and the most votes win.
+    Ava,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Decision {
+    /// The class whose machine gives the greatest value.
+    Margin,
+    /// As WEKA does: the first class whose machine claims the row, or else the very first.
+    Vote,
+    /// The first class whose machine claims the row, or else none.
+    Abstain,
+}
+
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum ClassWeights {
+    /// All alike.
+    None,
+    /// So that the two sides of each machine weigh the same.
+    Balanced,
+}
+
+impl Stage for Svm {
+    const KIND: &str = "learn.svm";
+    type Output = Predictions;
+
+    fn settle(&mut self) -> Result<(), Invalid> {
+        Invalid::unless(!self.cost.is_empty(), "cost", "`cost` needs a value")?;
+        let fits =
+            self.gamma.as_ref().is_none_or(|g| !g.is_empty() && self.kernel == KernelName::Rbf);
+        Invalid::unless(fits, "gamma", "`gamma` needs a value, and `kernel = \"rbf\"`")?;
+        if self.multiclass == Scheme::Ova {
+            self.decision.get_or_insert(Decision::Margin);
+            return Ok(());
+        }
+        Invalid::unless(
+            self.decision.is_none(),
+            "decision",
+            "`decision` needs `multiclass = \"ova\"`",
+        )
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        learner::run(self, job)
+    }
+}
+
+impl Svm {
+    fn rule(&self) -> Rule {
+        match self.decision {
+            None => Rule::Pairs,
+            Some(Decision::Margin) => Rule::Margin,
+            Some(Decision::Vote) => Rule::Claim,
+            Some(Decision::Abstain) => Rule::ClaimOrAbstain,
+        }
+    }
+
+    /// Every setting to try, costs outermost.
+    fn grid(&self, columns: usize) -> Vec<Params> {
+        let gammas = self.gamma.clone().unwrap_or(vec![1.0 / columns as f64]);
+        let params = iproduct!(&self.cost, gammas).map(|(&cost, gamma)| Params {
+            kernel: if self.kernel == KernelName::Rbf {
+                Kernel::Rbf { gamma }
+            } else {
+                Kernel::Linear
+            },
+            cost,
+            balanced: self.class_weights == ClassWeights::Balanced,
+            tolerance: self.tolerance,
+            solver: self.solver,
+        });
+        params.collect()
+    }
+}
+
+impl Learner for Svm {
+    type Model = Model;
+
+    fn learning(&self) -> &Learning {
+        &self.learning
+    }
+
+    fn fit(&self, data: &Labelled, lesson: &mut Lesson) -> Result<Model> {
+        if self.solver == Solver::Linfa {
+            let sizes = data.targets.members().into_iter().map(|members| members.len());
+            let rows = match self.multiclass {
+                Scheme::Ova => data.nsamples(),
+                Scheme::Ava => sizes.k_largest(2).sum(),
+            } as f64;
+            ensure_linfa_fits(rows * (rows + 2.0 * data.nfeatures() as f64), data.targets.count)?;
+        }
+        let grid = self.grid(data.nfeatures());
+        let fits = if grid.len() > 1 { grid.len() * self.folds + 1 } else { 1 };
+        let (done, progress) = (Mutex::new(0.0), lesson.progress);
+        let tick = |share: f64| {
+            let mut done = done.lock().expect("nothing panics under this lock");
+            *done += share / fits as f64;
+            progress(*done);
+        };
+        let candidate = |&binary: &Params| Multiclass {
+            binary,
+            kernel: binary.kernel,
+            rule: self.rule(),
+            tick: &tick,
+        };
+        let search = GridSearch {
+            candidates: &grid.iter().map(candidate).collect_vec(),
+            folds: self.folds,
+            unscored: lesson.unmonitored,
+            rng: self.random.rng::<Self>(&lesson.problem.to_string()),
+        };
+        let searched = search.fit(data)?;
+        let rows =
+            grid.iter().zip(&searched.scores).enumerate().map(|(position, (params, score))| {
+                let gamma =
+                    if let Kernel::Rbf { gamma } = params.kernel { Some(gamma) } else { None };
+                vec![
+                    json!(params.cost),
+                    json!(gamma),
+                    json!(score),
+                    json!(position == searched.best),
+                ]
+            });
+        lesson.findings.add_rows("grid", &["cost", "gamma", "score", "chosen"], rows);
+        let machines = &searched.model.bank.machines;
+        lesson.unconverged(
+            machines.iter().filter(|machine| !machine.converged).count(),
+            machines.len(),
+        );
+        Ok(searched.model)
+    }
+}

@@ -1,0 +1,186 @@
+//! `learn.tree` and `learn.forest`.
+
+mod bagging;
+mod grow;
+mod model;
+mod ranked;
+mod split;
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+use linfa::dataset::Records;
+use linfa::traits::Fit;
+use pipe_data::{Predictions, Random};
+use pipe_engine::{Invalid, Job, Stage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+use serde_json::json;
+
+use bagging::{Bagged, Bagging};
+use model::{Fingerprints, Forest};
+use split::Criterion;
+
+use crate::learner::{self, Learner, Learning, Lesson, Solver, ensure_linfa_fits};
+use crate::rows::Labelled;
+
+/// How a tree is grown.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Growth {
+    /// What a split reduces.
+    #[serde_inline_default(Criterion::Gini)]
+    criterion: Criterion,
+    /// How many columns are drawn for each split; more are, until one can split. By default all for
+    /// a tree, and the square root for a forest. linfa always takes all.
+    #[schemars(range(min = 1))]
+    columns_per_split: Option<usize>,
+    /// The most splits from the root to a leaf. By default there is no limit.
+    #[schemars(range(min = 1))]
+    max_depth: Option<usize>,
+    /// The fewest rows in a leaf, counting each draw of a row.
+    #[serde_inline_default(1)]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    min_leaf: u32,
+    /// What grows each tree.
+    #[serde(default)]
+    solver: Solver,
+    #[serde(flatten)]
+    random: Random,
+}
+
+impl Growth {
+    fn settle(&self) -> Result<(), Invalid> {
+        let drawable = self.solver != Solver::Linfa || self.columns_per_split.is_none();
+        Invalid::unless(drawable, "columns_per_split", "linfa's trees always take all columns")
+    }
+
+    /// `trees` on bootstrap samples, or else one on all rows. Notes the columns' importances.
+    fn grow<S: Stage>(
+        &self,
+        trees: Option<usize>,
+        data: &Labelled,
+        lesson: &mut Lesson,
+    ) -> Result<Forest> {
+        let (rows, width) = (data.nsamples(), data.nfeatures());
+        if self.solver == Solver::Linfa {
+            // The rows, and each column again as sorted pairs.
+            ensure_linfa_fits(3.0 * rows as f64 * width as f64, trees.unwrap_or(1))?;
+        }
+        let columns = self.columns_per_split.unwrap_or(trees.map_or(width, |_| width.isqrt()));
+        ensure!(columns <= width, "`columns_per_split` is {columns}, but there are only {width}");
+        let Self { criterion, max_depth, min_leaf, solver, .. } = *self;
+        let params = (0..trees.unwrap_or(1)).map(|tree| {
+            let rng = self.random.rng::<S>(&format!("{} {tree}", lesson.problem));
+            grow::Params { criterion, max_depth, min_leaf, columns, solver, rng }
+        });
+        let bagging = Bagging {
+            params: params.collect(),
+            bootstrap: trees.is_some(),
+            progress: lesson.progress,
+        };
+        let Bagged { trees, importances } = bagging.fit(data)?;
+        let ranked = importances.iter().enumerate().sorted_by(|a, b| b.1.total_cmp(a.1));
+        let rows =
+            ranked.map(|(column, share)| vec![json!(lesson.shape.name(column)), json!(share)]);
+        lesson.findings.add_rows("importances", &["feature", "importance"], rows);
+        Ok(Forest { trees, classes: data.targets.count, fingerprints: None })
+    }
+}
+
+/// One decision tree, by default grown until its leaves are pure.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DecisionTree {
+    #[serde(flatten)]
+    learning: Learning,
+    #[serde(flatten)]
+    growth: Growth,
+}
+
+impl Stage for DecisionTree {
+    const KIND: &str = "learn.tree";
+    type Output = Predictions;
+
+    fn settle(&mut self) -> Result<(), Invalid> {
+        self.growth.settle()
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        learner::run(self, job)
+    }
+}
+
+impl Learner for DecisionTree {
+    type Model = Forest;
+
+    fn learning(&self) -> &Learning {
+        &self.learning
+    }
+
+    fn fit(&self, data: &Labelled, lesson: &mut Lesson) -> Result<Forest> {
+        self.growth.grow::<Self>(None, data, lesson)
+    }
+}
+
+/// A random forest. The defaults are k-FP's, which are scikit-learn's with 1,000 trees.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RandomForest {
+    #[serde(flatten)]
+    learning: Learning,
+    /// How many trees to grow, each on a bootstrap sample.
+    #[serde_inline_default(1000)]
+    #[schemars(range(min = 1, max = 100_000))]
+    trees: usize,
+    /// How they choose a class.
+    #[serde_inline_default(Decision::Vote)]
+    decision: Decision,
+    /// For `unanimous`, k. By default 3, as in the authors' code.
+    #[schemars(range(min = 1, max = 1000))]
+    neighbours: Option<usize>,
+    #[serde(flatten)]
+    growth: Growth,
+}
+
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Decision {
+    /// The greatest mean share of the leaves that a row reaches.
+    Vote,
+    /// k-FP's rule for the open world: a site only if the k training rows that share most leaves
+    /// with the row are all of it, and otherwise unmonitored.
+    Unanimous,
+}
+
+impl Stage for RandomForest {
+    const KIND: &str = "learn.forest";
+    type Output = Predictions;
+
+    fn settle(&mut self) -> Result<(), Invalid> {
+        if self.decision == Decision::Unanimous {
+            self.neighbours.get_or_insert(3);
+        } else {
+            let message = "`neighbours` needs `decision = \"unanimous\"`";
+            Invalid::unless(self.neighbours.is_none(), "neighbours", message)?;
+        }
+        self.growth.settle()
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        learner::run(self, job)
+    }
+}
+
+impl Learner for RandomForest {
+    type Model = Forest;
+
+    fn learning(&self) -> &Learning {
+        &self.learning
+    }
+
+    fn fit(&self, data: &Labelled, lesson: &mut Lesson) -> Result<Forest> {
+        let forest = self.growth.grow::<Self>(Some(self.trees), data, lesson)?;
+        let known = |k| Fingerprints::new(&forest.trees, data, k, lesson.unmonitored);
+        Ok(Forest { fingerprints: self.neighbours.map(known), ..forest })
+    }
+}

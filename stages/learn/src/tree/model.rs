@@ -1,0 +1,252 @@
+//! Trees, and the two ways in which a forest of them decides.
+
+use anyhow::Result;
+use itertools::{Itertools, izip};
+use pipe_data::Answer;
+use rayon::prelude::*;
+
+use crate::arrays::{Arrays, Stored};
+use crate::matrix::Row;
+use crate::rows::{Answers, Labelled, Rows, predicts};
+
+/// In place of a column.
+const LEAF: u32 = u32::MAX;
+
+/// The rows that go through one tree before the next, while it is in the cache.
+const BATCH: usize = 256;
+
+/// By node. A row goes to a node's first child unless its value exceeds the threshold.
+pub struct Tree {
+    pub columns: Vec<u32>,
+    thresholds: Vec<f32>,
+    /// The first of two children, or a leaf's number.
+    children: Vec<u32>,
+    /// Where each leaf's classes and their shares start.
+    starts: Vec<u32>,
+    classes: Vec<u32>,
+    shares: Vec<f32>,
+}
+
+impl Tree {
+    /// With a root that is still to be branched or ended.
+    pub fn new() -> Self {
+        Self {
+            columns: vec![LEAF],
+            thresholds: vec![0.0],
+            children: vec![0],
+            starts: vec![0],
+            classes: Vec::new(),
+            shares: Vec::new(),
+        }
+    }
+
+    /// Returns the first of the node's two new children.
+    pub fn branch(&mut self, node: usize, column: u32, threshold: f32) -> usize {
+        let first = self.columns.len();
+        (self.columns[node], self.thresholds[node], self.children[node]) =
+            (column, threshold, first as u32);
+        self.columns.extend([LEAF; 2]);
+        self.thresholds.extend([0.0; 2]);
+        self.children.extend([0; 2]);
+        first
+    }
+
+    pub fn end(&mut self, node: usize, shares: impl Iterator<Item = (u32, f32)>) {
+        self.children[node] = self.leaves() as u32;
+        for (class, share) in shares {
+            self.classes.push(class);
+            self.shares.push(share);
+        }
+        self.starts.push(self.classes.len() as u32);
+    }
+
+    fn leaves(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    pub fn leaf(&self, row: Row) -> usize {
+        let mut node = 0;
+        while self.columns[node] != LEAF {
+            node = self.children[node] as usize
+                + usize::from(row.get(self.columns[node]) > self.thresholds[node]);
+        }
+        self.children[node] as usize
+    }
+
+    pub fn shares(&self, leaf: usize) -> impl Iterator<Item = (usize, f32)> {
+        let span = self.starts[leaf] as usize..self.starts[leaf + 1] as usize;
+        izip!(&self.classes[span.clone()], &self.shares[span])
+            .map(|(&class, &share)| (class as usize, share))
+    }
+}
+
+pub struct Forest {
+    pub trees: Vec<Tree>,
+    pub classes: usize,
+    /// Without them the trees vote.
+    pub fingerprints: Option<Fingerprints>,
+}
+
+/// k-FP's rule: a row's fingerprint is its leaf in each tree, and its nearest training rows must agree.
+pub struct Fingerprints {
+    neighbours: usize,
+    /// What is answered when they do not.
+    unmonitored: Option<usize>,
+    labels: Vec<u32>,
+    /// For each tree, where each leaf starts among the training rows in order of leaf, and those.
+    residents: Vec<[Vec<u32>; 2]>,
+}
+
+impl Fingerprints {
+    pub fn new(
+        trees: &[Tree],
+        data: &Labelled,
+        neighbours: usize,
+        unmonitored: Option<usize>,
+    ) -> Self {
+        let residents = trees.par_iter().map(|tree| {
+            let leaves = data.records.iter().map(|row| tree.leaf(row)).collect_vec();
+            // Each leaf's count becomes its end, and then counts down to its start.
+            let (mut starts, mut rows) = (vec![0; tree.leaves() + 1], vec![0; leaves.len()]);
+            leaves.iter().for_each(|&leaf| starts[leaf] += 1);
+            (1..starts.len()).for_each(|leaf| starts[leaf] += starts[leaf - 1]);
+            for (row, leaf) in leaves.into_iter().enumerate() {
+                starts[leaf] -= 1;
+                rows[starts[leaf] as usize] = row as u32;
+            }
+            [starts, rows]
+        });
+        let labels = data.targets.labels.iter().map(|&label| label as u32).collect();
+        Self { neighbours, unmonitored, labels, residents: residents.collect() }
+    }
+
+    /// Rows that share no leaf are no neighbours, and of those equally near the lower class is first.
+    fn decide(&self, leaves: impl Iterator<Item = usize>) -> Answer<'static> {
+        let mut shared = vec![0u32; self.labels.len()];
+        for ([starts, rows], leaf) in self.residents.iter().zip(leaves) {
+            rows[starts[leaf] as usize..starts[leaf + 1] as usize]
+                .iter()
+                .for_each(|&row| shared[row as usize] += 1);
+        }
+        let near = izip!(shared, &self.labels).filter(|(shared, _)| *shared > 0);
+        let nearest = near.k_smallest_by_key(self.neighbours, |&(shared, label)| (!shared, label));
+        let agreed = nearest.map(|(_, &label)| label as usize).all_equal_value().ok();
+        agreed.or(self.unmonitored).map(Answer::only).unwrap_or_default()
+    }
+}
+
+impl Forest {
+    fn answers(&self, rows: &Rows) -> Answers {
+        let batches = rows.ids.par_chunks(BATCH).flat_map_iter(|ids| {
+            let leaves = self
+                .trees
+                .iter()
+                .flat_map(|tree| ids.iter().map(|&id| tree.leaf(rows.matrix.row(id))));
+            let leaves = leaves.collect_vec();
+            match &self.fingerprints {
+                Some(known) => Vec::from_iter(
+                    (0..ids.len())
+                        .map(|row| known.decide(leaves[row..].iter().copied().step_by(ids.len()))),
+                ),
+                None => self.vote(&leaves, ids.len()),
+            }
+        });
+        batches.collect()
+    }
+
+    /// The mean of the leaves' shares, given the leaves of `count` rows tree by tree.
+    fn vote(&self, leaves: &[usize], count: usize) -> Answers {
+        let mut sums = vec![vec![0f64; self.classes]; count];
+        for (tree, leaves) in self.trees.iter().zip(leaves.chunks(count)) {
+            for (sums, &leaf) in sums.iter_mut().zip(leaves) {
+                tree.shares(leaf).for_each(|(class, share)| sums[class] += f64::from(share));
+            }
+        }
+        let mean = |sums: &Vec<f64>| {
+            sums.iter().map(|sum| (sum / self.trees.len() as f64) as f32).collect()
+        };
+        sums.iter().map(|sums| Answer::by_probabilities(mean(sums))).collect()
+    }
+}
+
+predicts!(Forest);
+
+impl Stored for Forest {
+    fn store(&self, arrays: &mut Arrays) {
+        arrays.put("classes", &[self.classes as u32]);
+        for tree in &self.trees {
+            arrays.put_list("nodes.columns", &tree.columns);
+            arrays.put_list("nodes.thresholds", &tree.thresholds);
+            arrays.put_list("nodes.children", &tree.children);
+            arrays.put_list("leaves.starts", &tree.starts);
+            arrays.put_list("leaves.classes", &tree.classes);
+            arrays.put_list("leaves.shares", &tree.shares);
+        }
+        if let Some(known) = &self.fingerprints {
+            arrays.put("neighbours", &[known.neighbours as u32]);
+            known.unmonitored.inspect(|&class| arrays.put("unmonitored", &[class as u32]));
+            arrays.put("residents.labels", &known.labels);
+            for [starts, rows] in &known.residents {
+                arrays.put_list("residents.starts", starts);
+                arrays.put_list("residents.rows", rows);
+            }
+        }
+    }
+
+    fn restore(arrays: &Arrays) -> Result<Self> {
+        let nodes = izip!(
+            arrays.lists("nodes.columns"),
+            arrays.lists("nodes.thresholds"),
+            arrays.lists("nodes.children")
+        );
+        let leaves = izip!(
+            arrays.lists("leaves.starts"),
+            arrays.lists("leaves.classes"),
+            arrays.lists("leaves.shares")
+        );
+        let trees = nodes.zip(leaves).map(
+            |((columns, thresholds, children), (starts, classes, shares))| Tree {
+                columns,
+                thresholds,
+                children,
+                starts,
+                classes,
+                shares,
+            },
+        );
+        let number = |name| arrays.one::<u32>(name).map(|number| number as usize);
+        let fingerprints = number("neighbours").ok().map(|neighbours| Fingerprints {
+            neighbours,
+            unmonitored: number("unmonitored").ok(),
+            labels: arrays.get("residents.labels"),
+            residents: izip!(arrays.lists("residents.starts"), arrays.lists("residents.rows"))
+                .map(Into::into)
+                .collect(),
+        });
+        Ok(Self { trees: trees.collect(), classes: number("classes")?, fingerprints })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_unanimous_neighbours_name_a_site() {
+        // Three trees of two leaves. Rows 0, 1 and 2 share 3, 2 and 1 first leaves, and row 3 none.
+        let residents = [3, 2, 1].map(|first| [vec![0, first, 4], vec![0, 1, 2, 3]]).to_vec();
+        let answer = |neighbours, labels: [u32; 4], unmonitored| {
+            let known = Fingerprints {
+                neighbours,
+                unmonitored,
+                labels: labels.into(),
+                residents: residents.clone(),
+            };
+            known.decide([0; 3].into_iter()).class()
+        };
+        assert_eq!(answer(2, [5, 5, 6, 6], Some(9)), Some(5));
+        assert_eq!(answer(3, [5, 5, 6, 5], Some(9)), Some(9));
+        assert_eq!(answer(3, [5, 5, 6, 5], None), None);
+        assert_eq!(answer(4, [5, 5, 5, 6], Some(9)), Some(5));
+    }
+}
