@@ -50,15 +50,26 @@ class Bench:
     python: str
     peers: Path
     traces: Path
+    simulators: Path
 
-    def pipe(self, manifest: str, *options: str) -> Timed:
-        """Runs a manifest of this folder with an empty cache."""
+    def pipe(self, manifest: str, *options: str, threads: int = 0) -> Timed:
+        """Runs a manifest of this folder with an empty cache, by default on all cores."""
         with tempfile.TemporaryDirectory() as scratch:
             places = ["--cache", f"{scratch}/cache", "--out", f"{scratch}/out", "--json"]
-            return timed([self.program, "run", HERE / manifest, *places, *options])
+            return timed(
+                [
+                    "env",
+                    f"RAYON_NUM_THREADS={threads}",
+                    self.program,
+                    "run",
+                    HERE / manifest,
+                    *places,
+                    *options,
+                ]
+            )
 
     def peer(self, *arguments: object) -> Timed:
-        return timed([self.python, *arguments], self.peers)
+        return timed([self.python, "-B", *arguments], self.peers)
 
 
 def timed(command: Iterable[object], folder: Path | None = None) -> Timed:

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +12,19 @@ from measure import HERE, Bench, Row, medians
 def loading(bench: Bench) -> Iterator[Row]:
     ours = bench.pipe("traffic.toml", "loaded", f"--set=data={bench.traces}")
     load = f"traces.load({str(bench.traces)!r}, 100, 9000)"
-    theirs = bench.peer("-c", f"import timeit, traces; print(timeit.timeit(lambda: {load}, number=1))")
+    theirs = bench.peer(
+        "-c", f"import timeit, traces; print(timeit.timeit(lambda: {load}, number=1))"
+    )
     yield Row("Load 18,000 traces", "s", ours.seconds, theirs.printed, ours.megabytes)
 
 
 def training(bench: Bench, sites: int, steps: int) -> Iterator[Row]:
     for network in ("var-cnn", "df"):
-        options = [f"--set=data={bench.traces}", f"--set=sites={sites}", f"--only=network={network}"]
+        options = [
+            f"--set=data={bench.traces}",
+            f"--set=sites={sites}",
+            f"--only=network={network}",
+        ]
         ours = bench.pipe("traffic.toml", "network", *options)
         theirs = bench.peer(
             "networks.py", bench.traces, sites, 0, network, "--mode=tuned", f"--steps={steps}"
@@ -33,7 +39,41 @@ def training(bench: Bench, sites: int, steps: int) -> Iterator[Row]:
         )
 
 
-JOBS = {
+def defenses(bench: Bench) -> Iterator[Row]:
+    """On one thread, as the simulators are. Only `pipe`'s time includes reading and writing."""
+    for defense in ("tamaraw", "wtf-pad", "wtf-pad-carried"):
+        checkout = bench.simulators / (
+            "WebsiteFingerprinting" if defense == "tamaraw" else "wtfpad"
+        )
+        options = [
+            f"--set=data={bench.traces}",
+            "--set=traces.per_site=5",
+            f"--only=defense={defense}",
+        ]
+        ours = bench.pipe("traffic.toml", "defense", *options, threads=1)
+        theirs = bench.peer(HERE / "simulators.py", bench.traces, checkout, defense).printed
+        rates = [theirs["packets"] / side["seconds"] for side in (ours.node("defense"), theirs)]
+        yield Row(f"Simulate {defense}", "packets/s", rates[0], rates[1], ours.megabytes)
+
+
+def classic(bench: Bench, unmonitored: int) -> Iterator[Row]:
+    for attack in ("k-fp", "cumul"):
+        options = [f"--set=data={bench.traces}", f"--set=unmonitored={unmonitored}"]
+        ours = bench.pipe("traffic.toml", "score", *options, f"--only=classic={attack}")
+        theirs = bench.peer("classic.py", bench.traces, 100, unmonitored, attack).printed
+        name, stats = f"{attack}, {unmonitored} unmonitored", ours.node("classic")["stats"]
+        whole = sum(theirs[f"{step}_s"] for step in ("load", "features", "fit", "predict"))
+        yield Row(f"{name}: files to score", "s", ours.seconds, whole, ours.megabytes)
+        yield Row(f"{name}: fit", "s", stats["training_seconds"], theirs["fit_s"], ours.megabytes)
+        yield Row(
+            f"{name}: predict", "s", stats["testing_seconds"], theirs["predict_s"], ours.megabytes
+        )
+
+
+JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "defenses": defenses,
+    "closed-world": partial(classic, unmonitored=0),
+    "open-world": partial(classic, unmonitored=9000),
     "loading": loading,
     "training": partial(training, sites=6, steps=6),
     "gpu-training": partial(training, sites=100, steps=300),
@@ -44,12 +84,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="+", choices=JOBS)
     parser.add_argument("--traces", type=Path, required=True, help="the folder of Wang14")
-    parser.add_argument("--peers", type=Path, required=True, help="the folder of the peers' scripts")
+    parser.add_argument(
+        "--peers", type=Path, required=True, help="the folder of the peers' scripts"
+    )
+    parser.add_argument("--simulators", type=Path, default=Path(), help="holds their checkouts")
     parser.add_argument("--python", default=sys.executable, help="runs the peers")
     parser.add_argument("--pipe", type=Path, default=HERE.parent / "target/release/pipe")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    bench = Bench(args.pipe, args.python, args.peers, args.traces.resolve())
+    bench = Bench(
+        args.pipe, args.python, args.peers, args.traces.resolve(), args.simulators.resolve()
+    )
     print("| Job | Unit | pipe | Peer | Ratio | pipe's peak MB |\n|---|---|--:|--:|--:|--:|")
     for job in args.jobs:
         for row in medians(partial(JOBS[job], bench), args.repeats):

@@ -75,7 +75,9 @@ class Trunk(nn.Module):
 
 
 class VarCnn(nn.Module):
-    def __init__(self, classes, features, width, metadata=None, share_weights=False, convolutions=None):
+    def __init__(
+        self, classes, features, width, metadata=None, share_weights=False, convolutions=None
+    ):
         super().__init__()
         self.sequences, self.shared = len(features), share_weights
         count = 1 if share_weights else len(features)
