@@ -12,6 +12,10 @@ use pipe_engine::{Problem, Problems, Registry};
 
 use args::Command;
 
+/// The system's allocator gives each batch's memory back, only to fault it in again for the next.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Why a command did not succeed.
 enum Failure {
     /// The manifest or the command line is wrong, and nothing was run.

@@ -37,7 +37,7 @@ pub fn solve(params: &Params, rows: &Rows, sides: &[bool]) -> Machine {
     let mut dual = Dual::new(params, rows, sides);
     let mut steps_left = (100 * sides.len()).max(10_000_000);
     if dual.ids.len() <= WORKING_SET {
-        dual.optimise(kernel, matrix, params.tolerance, &mut steps_left);
+        optimise(&mut dual, kernel, matrix, params.tolerance, &mut steps_left);
     }
     let (mut columns, mut working) = (HashMap::new(), Vec::new());
     let bracket = loop {
@@ -47,7 +47,8 @@ pub fn solve(params: &Params, rows: &Rows, sides: &[bool]) -> Machine {
         }
         working = dual.working_set(&working);
         let mut part = dual.part(&working);
-        part.optimise(
+        optimise(
+            &mut part,
             kernel,
             matrix,
             params.tolerance.max(bracket.violation() / 10.0),
@@ -140,60 +141,100 @@ impl Dual {
         }
         set.into_iter().rev().unique().collect()
     }
+}
 
-    fn optimise(
-        &mut self,
-        kernel: Kernel,
-        matrix: &Matrix,
-        tolerance: f64,
-        steps_left: &mut usize,
-    ) {
-        let size = self.ids.len();
-        let mut columns = vec![Vec::new(); size];
-        let fill = |column: &mut Vec<f32>, ids: &[u32], row: usize| {
-            if column.is_empty() {
-                *column = kernel.between(matrix.row(ids[row]), matrix, ids);
-            }
+/// Takes steps until the problem is solved to `tolerance`. Its loops have no branches, so that they
+/// run as vector instructions.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn optimise(
+    dual: &mut Dual,
+    kernel: Kernel,
+    matrix: &Matrix,
+    tolerance: f64,
+    steps_left: &mut usize,
+) {
+    let size = dual.ids.len();
+    let mut columns = vec![Vec::new(); size];
+    let fill = |column: &mut Vec<f32>, ids: &[u32], row: usize| {
+        if column.is_empty() {
+            *column = kernel.between(matrix.row(ids[row]), matrix, ids);
+        }
+    };
+    // Added to a residual, these give the row's ends of a bracket.
+    let bars = |dual: &Dual, row| dual.ends(row).map(|end| if end.is_finite() { 0.0 } else { end });
+    let (mut rise_bars, mut fall_bars): (Vec<_>, Vec<_>) =
+        (0..size).map(|row| bars(dual, row).into()).unzip();
+    let mut scores = vec![f64::NEG_INFINITY; size.next_multiple_of(LANES)];
+    while *steps_left > 0 {
+        for (score, residual, bar) in izip!(&mut scores, &dual.residuals, &fall_bars) {
+            *score = -residual - bar;
+        }
+        let greatest = -maximum(&scores);
+        for (score, residual, bar) in izip!(&mut scores, &dual.residuals, &rise_bars) {
+            *score = residual + bar;
+        }
+        let (rising, least) = best(&scores);
+        if least - greatest < tolerance {
+            return;
+        }
+        *steps_left -= 1;
+
+        fill(&mut columns[rising], &dual.ids, rising);
+        let own_norm = f64::from(dual.norms[rising]);
+        let curvature = |norm: f32, between: f32| {
+            larger(own_norm + f64::from(norm) - 2.0 * f64::from(between), FLAT)
         };
-        while *steps_left > 0 {
-            let (mut rising, mut least, mut greatest) = (0, f64::NEG_INFINITY, f64::INFINITY);
-            for row in 0..size {
-                let [own_least, own_greatest] = self.ends(row);
-                greatest = greatest.min(own_greatest);
-                if own_least > least {
-                    (rising, least) = (row, own_least);
-                }
-            }
-            if least - greatest < tolerance {
-                return;
-            }
-            *steps_left -= 1;
+        for (score, residual, bar, &norm, &between) in
+            izip!(&mut scores, &dual.residuals, &fall_bars, &dual.norms, &columns[rising])
+        {
+            let slope = larger(least - residual - bar, 0.0);
+            *score = slope * slope / curvature(norm, between);
+        }
+        let (falling, _) = best(&scores);
+        fill(&mut columns[falling], &dual.ids, falling);
 
-            // The partner with which a step gains most: slope² / curvature, compared crosswise.
-            fill(&mut columns[rising], &self.ids, rising);
-            let (mut falling, mut slope, mut curvature) = (0, 0.0, 1.0);
-            for (row, (&between, &norm)) in izip!(&columns[rising], &self.norms).enumerate() {
-                let own_slope = (least - self.ends(row)[1]).max(0.0);
-                let own =
-                    f64::from(self.norms[rising]) + f64::from(norm) - 2.0 * f64::from(between);
-                let own = own.max(FLAT);
-                if own_slope * own_slope * curvature > slope * slope * own {
-                    (falling, slope, curvature) = (row, own_slope, own);
-                }
-            }
-            fill(&mut columns[falling], &self.ids, falling);
-
-            let (high, low) = (self.bounds[rising][1], self.bounds[falling][0]);
-            let room = [high - self.coefficients[rising], self.coefficients[falling] - low];
-            let step = (slope / curvature).min(room[0]).min(room[1]);
-            // Exactly at a bound, whatever the rounding.
-            self.coefficients[rising] = high - (room[0] - step);
-            self.coefficients[falling] = low + (room[1] - step);
-            for (residual, &a, &b) in
-                izip!(&mut self.residuals, &columns[rising], &columns[falling])
-            {
-                *residual -= step * (f64::from(a) - f64::from(b));
-            }
+        let (high, low) = (dual.bounds[rising][1], dual.bounds[falling][0]);
+        let room = [high - dual.coefficients[rising], dual.coefficients[falling] - low];
+        let step = (least - dual.residuals[falling])
+            / curvature(dual.norms[falling], columns[rising][falling]);
+        let step = step.min(room[0]).min(room[1]);
+        // Exactly at a bound, whatever the rounding.
+        dual.coefficients[rising] =
+            if step < room[0] { dual.coefficients[rising] + step } else { high };
+        dual.coefficients[falling] =
+            if step < room[1] { dual.coefficients[falling] - step } else { low };
+        for row in [rising, falling] {
+            [rise_bars[row], fall_bars[row]] = bars(dual, row);
+        }
+        for (residual, &a, &b) in izip!(&mut dual.residuals, &columns[rising], &columns[falling]) {
+            *residual -= step * (f64::from(a) - f64::from(b));
         }
     }
+}
+
+const LANES: usize = 16;
+
+/// One instruction, where `f64::max` minds NaN.
+#[inline(always)]
+fn larger(a: f64, b: f64) -> f64 {
+    if a > b { a } else { b }
+}
+
+#[inline(always)]
+fn maximum(scores: &[f64]) -> f64 {
+    let mut lanes = [f64::NEG_INFINITY; LANES];
+    for chunk in scores.as_chunks::<LANES>().0 {
+        izip!(&mut lanes, chunk).for_each(|(lane, &score)| *lane = larger(*lane, score));
+    }
+    lanes.into_iter().fold(f64::NEG_INFINITY, larger)
+}
+
+/// The first of the greatest scores, with its place.
+#[inline(always)]
+fn best(scores: &[f64]) -> (usize, f64) {
+    let best = maximum(scores);
+    let holds =
+        |chunk: &[f64; LANES]| chunk.iter().fold(false, |found, &score| found | (score == best));
+    let start = scores.as_chunks().0.iter().position(holds).unwrap_or(0) * LANES;
+    (start + scores[start..].iter().position(|&score| score == best).unwrap_or(0), best)
 }

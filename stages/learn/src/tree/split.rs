@@ -117,26 +117,31 @@ impl Splitter {
         split
     }
 
-    /// Takes down the members that are not zero in the column, and returns how many they are.
+    /// Takes down the members, less the zeros of a listed column, and returns how many they are.
     fn gather(&mut self, column: &Column, members: &[Member]) -> usize {
+        let entry =
+            |rank: u32, &Member { class, weight, .. }: &Member| Entry { rank, class, weight };
+        let Some(rows) = &column.listed else {
+            // With the zeros: leaving them out would make each cache miss wait for the one before.
+            for (own, member) in self.entries.iter_mut().zip(members) {
+                *own = entry(column.ranks[member.row as usize], member);
+            }
+            return members.len();
+        };
         let mut count = 0;
-        let mut note = |rank: u32, &Member { class, weight, .. }: &Member| {
-            self.entries[count] = Entry { rank, class, weight };
+        let mut note = |rank: u32, member: &Member| {
+            self.entries[count] = entry(rank, member);
             count += usize::from(rank != column.zero);
         };
-        match &column.listed {
-            None => {
-                members.iter().for_each(|member| note(column.ranks[member.row as usize], member))
-            }
-            Some(rows) if rows.len() < 8 * members.len() => {
-                for (&row, &rank) in rows.iter().zip(&column.ranks) {
-                    let (node, place) = self.homes[row as usize];
-                    if node == self.node {
-                        note(rank, &members[place as usize]);
-                    }
+        if rows.len() < 8 * members.len() {
+            for (&row, &rank) in rows.iter().zip(&column.ranks) {
+                let (node, place) = self.homes[row as usize];
+                if node == self.node {
+                    note(rank, &members[place as usize]);
                 }
             }
-            Some(_) => members.iter().for_each(|member| note(column.rank(member.row), member)),
+        } else {
+            members.iter().for_each(|member| note(column.rank(member.row), member));
         }
         count
     }

@@ -24,6 +24,7 @@ pub fn nanoseconds(text: &str) -> Option<i64> {
 /// As [`nanoseconds`], for the plain `12.5` that `bytes` start with. Returns what follows too.
 ///
 /// Nearly all of a data set's bytes are such numbers, so this reads eight of them at a time.
+#[inline(always)]
 pub fn plain_nanoseconds(bytes: &[u8]) -> Option<(i64, &[u8])> {
     let point = bytes.iter().take(10).position(|byte| !byte.is_ascii_digit())?;
     let whole = bytes[..point].iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
