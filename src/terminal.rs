@@ -74,9 +74,9 @@ pub fn columns(
 
 /// A table that is too wide goes on below, with its labels again.
 pub fn results(table: &Table) -> String {
-    let grouped = table.columns.iter().any(|column| !column.group.is_empty());
-    let heading = |lines: [&str; 2]| lines[usize::from(!grouped)..].join("\n");
     let part = |shown: std::ops::Range<usize>| {
+        let grouped = table.columns[shown.clone()].iter().any(|column| !column.group.is_empty());
+        let heading = |lines: [&str; 2]| lines[usize::from(!grouped)..].join("\n");
         let axes = table.axes.iter().map(|axis| heading(["", axis]));
         let figures = table.columns[shown.clone()].iter().map(|c| heading([&c.group, &c.label]));
         let rows =

@@ -105,13 +105,6 @@ fn a_failed_node_keeps_what_the_others_finished() {
 #[test]
 fn outputs_do_not_depend_on_the_threads() {
     let lab = Lab::new(OVERHEADS);
-    let outputs = |threads: &str| {
-        let words = "run m.toml --json --set traces.per_site=200";
-        let mut command = lab.command(&format!("{words} --jobs {threads} --cache {threads}"));
-        let output = command.env("RAYON_NUM_THREADS", threads).output().unwrap();
-        let run = crate::lab::Run(serde_json::from_slice(&output.stdout).unwrap());
-        assert_eq!(run.ran().len(), 6);
-        Vec::from_iter(run.nodes().map(|(_, node)| node["output"].clone()))
-    };
-    assert_eq!(outputs("1"), outputs("5"));
+    let outputs = |threads| lab.outputs_on_threads("m.toml --set traces.per_site=200", threads);
+    assert_eq!(outputs(1), outputs(5));
 }

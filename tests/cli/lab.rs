@@ -1,12 +1,13 @@
 //! A temporary folder to run `pipe` in.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use itertools::Itertools;
 use serde_json::Value;
 
-pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+#[cfg(feature = "torch")]
+const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// A small crawl and the cost of two defenses.
 pub const OVERHEADS: &str = r#"
@@ -52,9 +53,10 @@ impl Lab {
     }
 
     /// With the shipped pipelines in `pipelines/`.
+    #[cfg(feature = "torch")]
     pub fn with_pipelines() -> Self {
         let lab = Self::new("");
-        let shipped = Path::new(PROJECT).join("pipelines");
+        let shipped = PathBuf::from(PROJECT).join("pipelines");
         std::os::unix::fs::symlink(shipped, lab.path("pipelines")).unwrap();
         lab
     }
@@ -70,6 +72,15 @@ impl Lab {
 
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// A CSV file with its fractions to four places, whose last bits may differ between machines.
+    pub fn read_rounded(&self, name: &str) -> String {
+        let field = |field: &str| match field.parse::<f64>() {
+            Ok(number) if field.contains('.') => format!("{number:.4}"),
+            _ => field.to_owned(),
+        };
+        self.read(name).lines().map(|row| row.split(',').map(field).join(",") + "\n").collect()
     }
 
     pub fn edit(&self, name: &str, old: &str, new: &str) {
@@ -156,6 +167,16 @@ impl Lab {
         Run(serde_json::from_str(&output.stdout).unwrap())
     }
 
+    /// The digest of every node's output, computed afresh on so many threads.
+    pub fn outputs_on_threads(&self, arguments: &str, threads: usize) -> Vec<Value> {
+        let mut command =
+            self.command(&format!("run {arguments} --json -j {threads} --cache {threads}"));
+        let output = command.env("RAYON_NUM_THREADS", threads.to_string()).output().unwrap();
+        assert!(output.status.success());
+        let run = Run(serde_json::from_slice(&output.stdout).unwrap());
+        run.nodes().map(|(_, node)| node["output"].clone()).collect()
+    }
+
     /// The value in the one row of `out/results.csv` that starts with `lead`.
     #[track_caller]
     pub fn result(&self, lead: &str) -> f64 {
@@ -169,9 +190,9 @@ impl Lab {
     /// What a Python program prints, given `folder` as its argument.
     #[cfg(feature = "torch")]
     #[track_caller]
-    pub fn python(&self, program: &str, folder: &Path) -> String {
+    pub fn python(&self, program: &str, folder: &std::path::Path) -> String {
         let python = std::env::var_os("PIPE_TEST_PYTHON");
-        let python = python.map_or(Path::new(PROJECT).join(".venv/bin/python"), Into::into);
+        let python = python.map_or(PathBuf::from(PROJECT).join(".venv/bin/python"), Into::into);
         let output = Command::new(python).args(["-c", program]).arg(folder).output();
         let output = output.expect("`make test` installs Python's packages");
         let complaint = String::from_utf8_lossy(&output.stderr);

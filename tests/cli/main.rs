@@ -2,6 +2,7 @@
 
 mod caching;
 mod lab;
+mod learners;
 mod manifests;
 mod mistakes;
 #[cfg(feature = "torch")]
@@ -9,4 +10,5 @@ mod networks;
 #[cfg(feature = "torch")]
 mod pipelines;
 mod publishing;
+mod splits;
 mod traffic;

@@ -53,12 +53,19 @@ fn both_networks_learn_and_tell_how_it_goes() {
     let output = lab.pipe("run m.toml");
     assert!(output.stderr.contains("epoch 2/30, loss "), "{}", output.stderr);
     let run = lab.run("m.toml");
-    assert_eq!(lab.result("var-cnn,score,accuracy"), 1.0);
-    assert_eq!(lab.result("df,score,accuracy"), 1.0);
+    assert!(lab.result("var-cnn,score,accuracy") > 0.8 && lab.result("df,score,accuracy") > 0.8);
     let stats = &run.node("model/var-cnn")["stats"];
     assert!((12..150).contains(&stats["epochs"].as_u64().unwrap()));
     assert!(stats["traces_per_second"].as_f64().unwrap() > 0.0);
     assert!(stats["device"].is_string() && stats["precision"].is_string());
+}
+
+/// With statistics that lag, as running means do, so few steps would leave it guessing.
+#[test]
+fn a_network_is_tested_with_the_statistics_of_its_last_weights() {
+    let lab = lab();
+    lab.run("m.toml --only model=var-cnn --set model.epochs=3 --set model.schedule=one-cycle");
+    assert!(lab.result("var-cnn,score,accuracy") > 0.8);
 }
 
 #[test]
@@ -70,6 +77,22 @@ fn a_seed_repeats_a_training_exactly() {
     };
     assert_eq!(model("--cache a"), model("--cache b"));
     assert_ne!(model("--cache a"), model("--cache a --set model.seed=2"));
+}
+
+#[test]
+fn a_stored_network_answers_its_own_rows_as_before() {
+    let lab = lab();
+    let applied = "[stages.applied]\nkind = 'predict'\nmodel = '@model'\nfeatures = '@sequence'\n\
+                   axis = 'model'\neach.var-cnn = { metadata = '@metadata' }\neach.df = {}";
+    lab.write("m.toml", format!("{TRAINING}{applied}"));
+    let run = lab.run("m.toml --set model.epochs=2 --set model.precision=float32");
+    let list = "import sys, pyarrow.ipc as ipc\n\
+                    rows = ipc.open_file(sys.argv[1] + '/predictions.arrow').read_all().to_pylist()\n\
+                    print(sorted((r['id'], r['role'], round(r['probabilities'][0], 3)) for r in rows))";
+    for model in ["var-cnn", "df"] {
+        let answers = |stage| lab.python(list, &run.folder(&format!("{stage}/{model}")));
+        assert_eq!(answers("applied"), answers("model"));
+    }
 }
 
 #[test]

@@ -3,17 +3,27 @@
 use insta::assert_snapshot;
 use itertools::Itertools;
 
-use crate::lab::Lab;
+use crate::lab::{Lab, Run};
 
 const TOY: &str = "pipelines/openworld.toml --set traces.sites=3 --set traces.per_site=20 \
     --set traces.unmonitored=20 --set traces.objects=4 --set sequence.length=200 \
-    --set network.width=2 --set network.epochs=2 --set df.width=2 --set df.epochs=2";
+    --set network.width=2 --set network.epochs=2 --set df.width=2 --set df.epochs=2 \
+    --set k-fp.trees=10";
 
 /// The table's shape. What a network learns differs in its last bits from one CPU to another.
 fn without_figures(table: &str) -> String {
     let words = |line: &str| {
         let words = line.split_whitespace();
-        words.map(|word| if word.ends_with('%') { "#" } else { word }).join(" ")
+        words
+            .clone()
+            .map(|word| {
+                if word.ends_with('%') || words.clone().any(|w| w == "s") && word.contains('.') {
+                    "#"
+                } else {
+                    word
+                }
+            })
+            .join(" ")
     };
     table.lines().map(words).join("\n")
 }
@@ -31,4 +41,45 @@ fn the_demo_recomputes_only_what_an_edit_reaches() {
     let ran = lab.run(&format!("{TOY} --set defense.tamaraw.in_interval_ms=8")).ran();
     assert!(ran.contains(&"df/tamaraw".to_owned()));
     assert!(ran.iter().all(|name| name.contains("/tamaraw") || name == "report"));
+}
+
+/// Runs one of the Var-CNN paper's experiments on a tiny crawl, with the sizes that it suggests.
+fn at_toy_size(lab: &Lab, name: &str, options: &str) -> String {
+    let network = "--set sequence.length=600 --set network.width=1 --set network.epochs=1";
+    let others = "--set df.width=1 --set df.epochs=1 --set k-fp.trees=10";
+    let run =
+        format!("run pipelines/var-cnn/{name}.toml --set data=data {network} {others} {options}");
+    let (mut suggested, mut output) = (String::new(), lab.pipe(&run));
+    while let Some((log, more)) = output.stderr.rsplit_once("This fits it: ") {
+        assert!(!log.contains("epoch"), "it trained before it complained:\n{log}");
+        suggested += &more.replace('\n', " ");
+        output = lab.pipe(&format!("{run} {suggested}"));
+    }
+    assert_eq!(output.code, Some(0), "{}", output.stderr);
+    format!("== {name} {}\n{}\n", suggested.trim(), without_figures(&output.stdout))
+}
+
+#[test]
+fn the_papers_closed_worlds_run_and_share_their_networks() {
+    let lab = Lab::with_pipelines();
+    lab.write_crawl(3, 50, 0);
+    let experiments = [
+        ("figure-6", ""),
+        ("figure-8", ""),
+        ("figure-9", "--sweep sites=2,3"),
+        ("ablations", "--set ablated.width=1 --set ablated.epochs=1"),
+        ("appendix-a", "--set varied.width=1 --set varied.epochs=1"),
+    ];
+    assert_snapshot!(experiments.map(|(name, options)| at_toy_size(&lab, name, options)).concat());
+    let record = Run(serde_json::from_str(&lab.read("results/figure-8/latest/run.json")).unwrap());
+    assert!(record.ran().iter().all(|name| !name.starts_with("network")));
+}
+
+#[test]
+fn the_papers_open_worlds_run() {
+    let lab = Lab::with_pipelines();
+    lab.write_crawl(3, 60, 40);
+    assert_snapshot!(
+        ["figure-7", "figure-10", "table-1"].map(|name| at_toy_size(&lab, name, "")).concat()
+    );
 }

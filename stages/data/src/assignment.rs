@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 use pipe_engine::{Artifact, Input, Job, Recipe};
 use schemars::JsonSchema;
@@ -38,10 +38,12 @@ pub struct ModelCard {
 impl ModelCard {
     /// Fails where the stage fitted no model, or kept none.
     pub fn open(folder: &Path) -> Result<Self> {
-        from_versioned_json(&std::fs::read_to_string(folder.join(CARD)).context(
+        ensure!(
+            folder.join(CARD).exists(),
             "`model` holds none: name a `net.*` or `learn.*` stage (an ensemble's members one by \
-             one), with `keep_models = true` if its split has several problems",
-        )?)
+             one), with `keep_models = true` if its split has several problems"
+        );
+        from_versioned_json(&fs_err::read_to_string(folder.join(CARD))?)
     }
 }
 

@@ -93,8 +93,9 @@ fn unseen(seen: &Split, mut samples: Samples, job: &Job) -> Result<Split> {
             taken
         };
         let test = take(&problem.test, true);
+        let validation = take(&problem.validation, true);
         take(&problem.train, false);
-        let validation = take(&problem.validation, false);
+        take(&problem.validation, false);
         let others = (0..samples.len() as u32).filter(|&row| free[row as usize]);
         Problem { train: Vec::new(), validation, test: others.chain(test).sorted().collect() }
     });

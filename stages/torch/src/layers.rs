@@ -12,9 +12,11 @@ use crate::parameters::{Group, Init, Layout, ParameterId, StatisticId, Weights};
 pub enum Mode {
     Test,
     Train {
-        /// The weight of this batch in the running statistics.
-        momentum: f64,
         dropout: bool,
+    },
+    /// Takes batch norm's statistics of a batch, which weighs this much in those that testing uses.
+    Measure {
+        weight: f64,
     },
 }
 
@@ -24,13 +26,15 @@ pub struct Pass<'a> {
     parameters: Vec<Tensor>,
     statistics: Vec<Tensor>,
     kind: Kind,
-    mode: Mode,
+    pub mode: Mode,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(layout: &'a Layout, weights: &Weights, kind: Kind, mode: Mode) -> Self {
         let parameters = layout.parameters(&weights.parameters, kind).into_iter();
-        let leaf = |parameter: Tensor| parameter.detach().set_requires_grad(mode != Mode::Test);
+        let leaf = |parameter: Tensor| {
+            parameter.detach().set_requires_grad(matches!(mode, Mode::Train { .. }))
+        };
         Self {
             layout,
             parameters: parameters.map(leaf).collect(),
@@ -53,7 +57,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn dropout(&self, x: &Tensor, rate: f64) -> Tensor {
-        x.dropout(rate, matches!(self.mode, Mode::Train { dropout: true, .. }))
+        x.dropout(rate, self.mode == Mode::Train { dropout: true })
     }
 
     fn get(&self, id: ParameterId) -> &Tensor {
@@ -89,9 +93,9 @@ impl Norm {
     fn apply(&self, pass: &Pass, x: &Tensor) -> Tensor {
         let (mean, variance) = (&pass.statistics[self.mean.0], &pass.statistics[self.variance.0]);
         let (mean, momentum) = match (pass.mode, self.bias) {
-            (Mode::Train { momentum, .. }, _) => (mean.shallow_clone(), momentum),
+            (Mode::Measure { weight }, _) => (mean.shallow_clone(), weight),
             (Mode::Test, Some(bias)) => (mean - pass.get(bias), 0.0),
-            (Mode::Test, None) => (mean.shallow_clone(), 0.0),
+            _ => (mean.shallow_clone(), 0.0),
         };
         x.to_kind(pass.kind).batch_norm(
             Some(pass.get(self.scale)),

@@ -76,8 +76,7 @@ fn compare<S: Trainable>(params: Value, widths: &[i64]) {
         let logits = network.forward(&Pass::new(&layout, &weights, kind, Mode::Test), &inputs);
         assert_close("test logits", &logits, &theirs["test"], outputs_off);
 
-        let pass =
-            Pass::new(&layout, &weights, kind, Mode::Train { momentum: 0.01, dropout: false });
+        let pass = Pass::new(&layout, &weights, kind, Mode::Train { dropout: false });
         let logits = network.forward(&pass, &inputs);
         assert_close("training logits", &logits, &theirs["train"], outputs_off);
         let gradient =

@@ -103,7 +103,7 @@ impl Layout {
         (0..self.parameters.len()).filter(move |&i| self.parameters[i].group == group)
     }
 
-    /// Fresh weights, the same for any device. Running statistics start at zero, variances too.
+    /// Fresh weights, the same for any device. The statistics are zero until they are measured.
     pub fn draw(&self, rng: &mut Rng, device: Device) -> Weights {
         let mut ordered: Vec<_> = self.parameters.iter().collect();
         ordered.sort_by_key(|parameter| parameter.group);

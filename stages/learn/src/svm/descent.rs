@@ -20,6 +20,7 @@ const BIAS_COUPLING: f64 = 0.1;
 const CROWDED_COUPLING: f64 = 0.02;
 
 const EPOCHS_BEFORE_MOMENTUM: usize = 60;
+const EPOCHS_BETWEEN_SURVEYS: usize = 500;
 const MAX_EPOCHS: usize = 200_000;
 
 /// Distinct rows over the columns that they share. The bias is column 0, and the crowded follow.
@@ -205,7 +206,7 @@ pub fn solve(params: &Params, packed: &Packed, sides: &[bool]) -> Machine {
                 if machine.converged || descent.epochs >= MAX_EPOCHS {
                     return machine;
                 }
-                goal /= 2.0;
+                goal = (goal / 2.0).max(params.tolerance / 64.0);
             } else {
                 goal = (goal / 8.0).max(params.tolerance * 0.8);
             }
@@ -246,7 +247,7 @@ impl<'a> Descent<'a> {
     /// Works on `active` until an epoch finds its violation below `goal`.
     fn descend(&mut self, active: &mut Vec<Active>, goal: f64) {
         let (mut streak, mut slack) = (0.0, f64::INFINITY);
-        while self.epochs < MAX_EPOCHS {
+        for _ in 0..EPOCHS_BETWEEN_SURVEYS {
             self.epochs += 1;
             active.shuffle(&mut self.rng);
             let (mut rise, mut fall, mut agreement) = (0f64, 0f64, 0.0);

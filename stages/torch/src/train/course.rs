@@ -24,8 +24,6 @@ pub struct Course {
     pub reshuffle: bool,
     pub l2: f64,
     pub label_smoothing: f64,
-    /// The weight of each batch in batch norm's running statistics.
-    pub momentum: f64,
     rate: f64,
     pace: Pace,
 }
@@ -66,8 +64,6 @@ impl Course {
             reshuffle: training.reshuffle == Some(true),
             l2: training.l2,
             label_smoothing: if one_cycle { 0.1 } else { 0.0 },
-            // The short schedule has too few steps for Keras's long memory.
-            momentum: if one_cycle { 0.1 } else { 0.01 },
             rate,
             pace,
         })

@@ -1,5 +1,6 @@
 //! The loop over epochs.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -14,6 +15,10 @@ use super::course::Course;
 use super::step::Stepper;
 use super::{Model, Network, Rule, on_device};
 use crate::parameters::Weights;
+
+/// The batches that batch norm's statistics are measured on for testing. Each epoch's validation
+/// makes do with an eighth of its batches, and at most half as many as this.
+const MEASURED: usize = 64;
 
 /// One line of a training curve.
 pub struct Epoch {
@@ -59,6 +64,13 @@ pub fn fit<N: Network>(
     let traces = course.batches[per_epoch - 1].end as f64;
     let validation =
         (!problem.validation.is_empty()).then(|| on_device(&problem.validation, device));
+    let (train, batches) = (on_device(&problem.train, device), course.batches.clone());
+    let measure = |weights: &Weights, count: usize| {
+        let rows = |batch: &Range<usize>| train.narrow(0, batch.start as i64, batch.len() as i64);
+        // A short last batch would count as much as a full one.
+        let full = batches.iter().filter(|batch| batch.len() >= batches[0].len());
+        model.measure(weights, full.take(count).map(rows));
+    };
 
     for epoch in 1..=epochs {
         let started = Instant::now();
@@ -86,7 +98,10 @@ pub fn fit<N: Network>(
         ensure!(loss.is_finite(), "training diverged in epoch {epoch}; lower `learning_rate`");
 
         let weights = stepper.weights();
-        let validation_accuracy = validation.as_ref().map(|rows| model.accuracy(&weights, rows));
+        let validation_accuracy = validation.as_ref().map(|rows| {
+            measure(&weights, (per_epoch / 8).clamp(4, MEASURED / 2));
+            model.accuracy(&weights, rows)
+        });
         let validated = validation_accuracy.map(|a| format!(", validation accuracy {a:.3}"));
         let validated = validated.unwrap_or_default();
         job.milestone(format!("epoch {epoch}/{epochs}, loss {loss:.3}{validated}"));
@@ -105,5 +120,6 @@ pub fn fit<N: Network>(
             break;
         }
     }
+    measure(&fitted.weights, MEASURED);
     Ok(fitted)
 }

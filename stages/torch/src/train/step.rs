@@ -23,7 +23,6 @@ struct State<'a, N> {
     optimiser: Optimiser,
     coefficients: Tensor,
     loss_sum: Tensor,
-    momentum: f64,
     label_smoothing: f64,
 }
 
@@ -37,7 +36,6 @@ struct Recording {
 pub struct Stepper<'a, N> {
     recordings: HashMap<i64, Recording>,
     state: State<'a, N>,
-    steps: usize,
 }
 
 impl<'a, N: Network> Stepper<'a, N> {
@@ -55,15 +53,13 @@ impl<'a, N: Network> Stepper<'a, N> {
             optimiser: Optimiser::new(rule, trained, decay),
             coefficients: zeros(2),
             loss_sum: zeros(1),
-            momentum: course.momentum,
             label_smoothing: course.label_smoothing,
         };
-        Self { recordings: HashMap::new(), state, steps: 0 }
+        Self { recordings: HashMap::new(), state }
     }
 
     /// Learns from `rows`. On a GPU this returns at once.
     pub fn step(&mut self, rows: &Tensor, coefficients: &Tensor) -> Result<()> {
-        self.steps += 1;
         let state = &mut self.state;
         let recording = self.recordings.entry(rows.size()[0]).or_insert_with(|| Recording {
             rows: rows.zeros_like(),
@@ -90,21 +86,16 @@ impl<'a, N: Network> Stepper<'a, N> {
         sum
     }
 
-    /// A copy of the weights to test with. The running statistics are corrected for their start at
-    /// zero, or for hundreds of steps they would describe no data at all.
+    /// A copy of the weights as they are now.
     pub fn weights(&self) -> Weights {
-        let State { weights, momentum, .. } = &self.state;
-        Weights {
-            parameters: weights.parameters.copy(),
-            statistics: &weights.statistics / (1.0 - (1.0 - momentum).powf(self.steps as f64)),
-        }
+        let Weights { parameters, statistics } = &self.state.weights;
+        Weights { parameters: parameters.copy(), statistics: statistics.copy() }
     }
 }
 
 impl<N: Network> State<'_, N> {
     fn step(&mut self, rows: &Tensor) {
-        let Self { model, momentum, .. } = *self;
-        let mode = Mode::Train { momentum, dropout: true };
+        let (model, mode) = (self.model, Mode::Train { dropout: true });
         let pass = Pass::new(&model.layout, &self.weights, model.hardware.kind, mode);
         let labels = model.labels.index_select(0, rows);
         let logits = model.logits(&pass, rows);
