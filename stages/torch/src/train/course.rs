@@ -88,8 +88,9 @@ impl Course {
 fn batches(rows: usize, size: usize, use_remainder: bool) -> Vec<Range<usize>> {
     let mut ends: Vec<_> = (1..=rows / size).map(|batch| batch * size).collect();
     if use_remainder || ends.is_empty() {
-        // One row has no variance, so it joins the batch before it.
-        ends.retain(|&end| end + 1 < rows);
+        // A step on a few rows would jolt the weights just before they are tested, so those join
+        // the batch before them.
+        ends.retain(|&end| end + (size / 4).max(1) < rows);
         ends.push(rows);
     }
     let starts = [0].into_iter().chain(ends.clone());
@@ -158,7 +159,8 @@ mod tests {
     }
 
     #[test]
-    fn no_batch_has_a_single_row() {
+    fn no_batch_has_only_a_few_rows() {
+        assert_eq!(batches(271, 128, true), [0..128, 128..271]);
         assert_eq!(batches(12, 5, true), [0..5, 5..10, 10..12]);
         assert_eq!(batches(11, 5, true), [0..5, 5..11]);
         assert_eq!(batches(10, 5, true), [0..5, 5..10]);
