@@ -46,6 +46,7 @@ impl From<anyhow::Error> for Failure {
 fn registry() -> Registry {
     Registry::default()
         .with(env!("PIPE_CODE_TRAFFIC"), pipe_traffic::kinds())
+        .with(env!("PIPE_CODE_QUERIES"), pipe_queries::kinds())
         .with(env!("PIPE_CODE_NEURAL"), pipe_neural::kinds())
         .with(env!("PIPE_CODE_LEARN"), pipe_learn::kinds())
         .with(env!("PIPE_CODE_APPLYING"), pipe_evaluate::applying_kinds())

@@ -82,7 +82,7 @@ impl Observer for Progress<'_> {
                 );
             }
             Event::Milestone(news) => bar.set_message(terminal::plain(news)),
-            Event::Stat(..) | Event::Warning(_) => {}
+            Event::Stat(..) | Event::Note(_) | Event::Warning(_) => {}
         }
     }
 

@@ -37,6 +37,8 @@ pub enum Event {
     Milestone(String),
     /// See [`Job::stat`].
     Stat(String, Value),
+    /// See [`Job::note`].
+    Note(String),
     /// See [`Job::warn`].
     Warning(String),
 }
@@ -100,7 +102,12 @@ impl Job<'_> {
         (self.listener)(Event::Stat(name.to_owned(), value.into()));
     }
 
-    /// Tells the user something, in this run and in each that reuses the node.
+    /// States a fact that a reader of the results needs, in each run that uses the node.
+    pub fn note(&self, message: String) {
+        (self.listener)(Event::Note(message));
+    }
+
+    /// As [`Self::note`], for something that may be wrong.
     pub fn warn(&self, message: String) {
         (self.listener)(Event::Warning(message));
     }

@@ -21,5 +21,7 @@ pub use pipe_cache::{Digest, Store, write_atomically};
 pub use plan::{Labels, Node, NodeId, Plan, Selection};
 pub use problem::{Problem, Problems, suggest};
 pub use registry::{Kind, Registry};
-pub use run::{Finished, Forecast, Observer, Outcome, Outcomes, cores, forecast, memory, run};
+pub use run::{
+    Finished, Forecast, Observer, Outcome, Outcomes, Said, cores, forecast, memory, run,
+};
 pub use stage::{Artifact, Gathered, Input, Invalid, Shortage, Source, Stage, Threads};

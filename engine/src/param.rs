@@ -57,19 +57,24 @@ pub enum Type {
     },
     /// A list of any length. A single item needs no brackets.
     List(Box<Type>),
+    /// A table with these keys.
+    Table(Vec<Param>),
 }
 
 impl Param {
-    pub(crate) fn all(schema: &Value) -> Vec<Self> {
+    fn fields(schema: &Value) -> impl Iterator<Item = Self> {
         let fields = schema["properties"].as_object().into_iter().flatten();
-        let own = fields.map(|(name, field)| Self {
+        fields.map(|(name, field)| Self {
             name: name.clone(),
             doc: doc(field),
             ty: Type::of(field),
             required: items(&schema["required"]).any(|required| required == name),
             default: field.get("default").filter(|v| !v.is_null()).cloned(),
             resource: field["x-resource"] == true,
-        });
+        })
+    }
+
+    pub(crate) fn all(schema: &Value) -> Vec<Self> {
         let after = Self {
             name: AFTER.to_owned(),
             doc: "Stages whose nodes must all succeed before this one starts.".to_owned(),
@@ -78,7 +83,7 @@ impl Param {
             default: None,
             resource: true,
         };
-        own.chain([after]).collect()
+        Self::fields(schema).chain([after]).collect()
     }
 }
 
@@ -118,6 +123,7 @@ impl Type {
             Some("string") if schema["x-path"] == true => Self::Path,
             Some("string") => Self::Text,
             Some("array") => Self::List(Box::new(Self::of(&schema["items"]))),
+            Some("object") => Self::Table(Param::fields(schema).collect()),
             _ => panic!("a manifest cannot spell {schema}"),
         }
     }
@@ -145,6 +151,9 @@ impl fmt::Display for Type {
             Self::Path => write!(f, "a path"),
             Self::Edge { artifact, .. } => write!(f, "an edge to {artifact}"),
             Self::List(item) => write!(f, "{item}, or a list of such"),
+            Self::Table(keys) => {
+                write!(f, "a table of {}", keys.iter().map(|key| &key.name).format(", "))
+            }
         }
     }
 }

@@ -37,8 +37,17 @@ fn param(param: &Param) -> String {
         terminal::hang(&format!("{}: ", param.name), &format!("{}; {need}", param.ty)),
         terminal::hang("    ", &param.doc),
     ];
-    if let Type::Choice(words) = &param.ty {
-        lines.extend(words.iter().map(|(word, doc)| terminal::hang(&format!("    {word}: "), doc)));
+    match &param.ty {
+        Type::Choice(words) => {
+            lines.extend(
+                words.iter().map(|(word, doc)| terminal::hang(&format!("    {word}: "), doc)),
+            );
+        }
+        Type::List(item) => {
+            let keys = if let Type::Table(keys) = &**item { &keys[..] } else { &[] };
+            lines.extend(keys.iter().map(|key| textwrap::indent(&self::param(key), "    ")));
+        }
+        _ => {}
     }
     lines.join("\n")
 }

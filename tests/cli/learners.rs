@@ -155,7 +155,7 @@ fn a_defended_trace_is_still_seen_and_one_of_a_later_crawl_is_not() {
     lab.edit("m.toml", "kind = \"defense.none\"\ntraces = \"@traces\"", crawl);
     assert!(tested("").as_u64().unwrap() > 80);
     assert!(
-        lab.read("out/report.html").contains("20 traces are of sites that the model never saw")
+        lab.read("out/report.html").contains("20 samples are of classes that the model never saw")
     );
 }
 

@@ -8,7 +8,7 @@ use super::axes::{Axes, Point};
 use crate::manifest::{Data, Value};
 use crate::param::ANYTHING;
 use crate::problem::{Place, nearest};
-use crate::{Problem, Type};
+use crate::{Problem, Type, suggest};
 
 /// A `"@stage"` among the parameters.
 #[derive(Debug)]
@@ -110,6 +110,25 @@ impl<'a> Binder<'a> {
             }
             (Type::List(item), _) => {
                 Ok(Json::Array(vec![self.bind(name, format!("{pointer}/0"), item, value)?]))
+            }
+            (Type::Table(keys), Data::Table(table)) => {
+                if let Some(key) =
+                    keys.iter().find(|key| key.required && !table.contains_key(&key.name))
+                {
+                    return Err(value
+                        .at
+                        .problem(format!("`{name}` needs `{}`: {}", key.name, key.ty)));
+                }
+                let fields = table.iter().map(|(field, entry)| {
+                    let key = keys.iter().find(|key| key.name == *field).ok_or_else(|| {
+                        let problem =
+                            entry.key.problem(format!("unknown key `{field}` in `{name}`"));
+                        problem.hint(suggest(field, keys.iter().map(|key| &key.name)))
+                    })?;
+                    let (name, pointer) = (format!("{name}.{field}"), format!("{pointer}/{field}"));
+                    Ok((field.clone(), self.bind(&name, pointer, &key.ty, &entry.value)?))
+                });
+                fields.collect()
             }
             _ => Err(mismatch()),
         }

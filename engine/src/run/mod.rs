@@ -51,8 +51,17 @@ pub struct Finished {
     pub path: PathBuf,
     /// How long it took when it was computed.
     pub seconds: f64,
+    /// What its stage said of it.
+    pub said: Said,
+}
+
+/// What a stage says beside its output.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Said {
     /// See [`Job::stat`](crate::Job::stat).
     pub stats: Map<String, Value>,
+    /// See [`Job::note`](crate::Job::note).
+    pub notes: Vec<String>,
     /// See [`Job::warn`](crate::Job::warn).
     pub warnings: Vec<String>,
 }

@@ -7,11 +7,11 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, ensure};
 use pipe_cache::{Lookup, Record, Snapshot};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::identity::{Identity, with_inputs};
 use super::pool::Pool;
-use super::{Finished, Observer, Outcome};
+use super::{Finished, Observer, Outcome, Said};
 use crate::{Digest, Event, Job, NodeId, Plan, Store};
 
 /// What a node's record holds beside the digest of its output.
@@ -19,8 +19,8 @@ use crate::{Digest, Event, Job, NodeId, Plan, Store};
 struct Details {
     identity: Identity,
     seconds: f64,
-    stats: Map<String, Value>,
-    warnings: Vec<String>,
+    #[serde(flatten)]
+    said: Said,
 }
 
 /// A node whose inputs are all known, so that it has a key.
@@ -82,12 +82,14 @@ impl<'a> Ready<'a> {
         let _cores = pool.reserve(setting.threads);
         observer.started(self.id);
 
-        let said = Mutex::new((Map::new(), Vec::new()));
+        let said = Mutex::new(Said::default());
         let listener = |event: Event| {
             observer.heard(self.id, &event);
-            let (stats, warnings) = &mut *said.lock().expect("nothing panics under this lock");
+            let Said { stats, notes, warnings } =
+                &mut *said.lock().expect("nothing panics under this lock");
             match event {
                 Event::Stat(name, value) => drop(stats.insert(name, value)),
+                Event::Note(message) => notes.push(message),
                 Event::Warning(message) => warnings.push(message),
                 Event::Progress(_) | Event::Milestone(_) => {}
             }
@@ -108,9 +110,8 @@ impl<'a> Ready<'a> {
             let unchanged = Snapshot::take(&file.path, before)? == *before;
             ensure!(unchanged, "{} changed while it was read", file.path.display());
         }
-        let (stats, warnings) = said.into_inner().expect("nothing panics under this lock");
-        let record =
-            claim.publish(Details { identity: self.identity.clone(), seconds, stats, warnings })?;
+        let said = said.into_inner().expect("nothing panics under this lock");
+        let record = claim.publish(Details { identity: self.identity.clone(), seconds, said })?;
         Ok(Outcome::Ran(self.finished(record)))
     }
 
@@ -120,8 +121,7 @@ impl<'a> Ready<'a> {
             output,
             path: self.store.blob(output),
             seconds: details.seconds,
-            stats: details.stats,
-            warnings: details.warnings,
+            said: details.said,
         }
     }
 }

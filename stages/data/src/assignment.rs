@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Class, Features, Metrics, Prediction, Predictions, Problem, Role, Split,
-    from_versioned_json, to_versioned_json,
+    Answer, Class, Features, Metrics, Prediction, Predictions, Role, Split, from_versioned_json,
+    to_versioned_json,
 };
 
 const CARD: &str = "model.json";
@@ -55,6 +55,9 @@ pub enum Origin {
     Fitted(Option<PathBuf>),
 }
 
+/// The answers for a problem's validation rows and then its test rows, and its model's findings.
+pub type Solution = (Vec<Answer<'static>>, Metrics);
+
 /// The problems that one node has to answer.
 pub struct Assignment<'a> {
     /// A stage that trains on validation rows moves them first.
@@ -95,23 +98,23 @@ impl<'a> Assignment<'a> {
         Ok(features)
     }
 
-    /// Writes the job's output and returns its findings. `solve` answers a problem's validation rows and then its test rows,
-    /// and may add to the findings.
-    pub fn answer(
-        &self,
-        mut solve: impl FnMut(usize, &Problem, Origin, &mut Metrics) -> Result<Vec<Answer<'static>>>,
-    ) -> Result<Metrics> {
+    /// Where the model of the problem at this position comes from.
+    pub fn origin(&self, position: usize) -> Origin {
+        let file = |folder: &Path| folder.join(format!("model-{position}.safetensors"));
+        match self.job.reused() {
+            Some(model) => Origin::Stored(file(model)),
+            None => Origin::Fitted(self.keep.then(|| file(self.job.out()))),
+        }
+    }
+
+    /// Writes the job's output as the problems are solved, and returns all their findings.
+    pub fn answer(&self, solutions: impl Iterator<Item = Result<Solution>>) -> Result<Metrics> {
         let Self { split, job, .. } = self;
         let mut findings = Metrics::new(split.samples.synthetic);
-        let predictions = split.problems.iter().enumerate().flat_map(|(position, problem)| {
-            let file = |folder: &Path| folder.join(format!("model-{position}.safetensors"));
-            let origin = match job.reused() {
-                Some(model) => Origin::Stored(file(model)),
-                None => Origin::Fitted(self.keep.then(|| file(job.out()))),
-            };
-            let mut found = Metrics::new(findings.synthetic);
-            let answers = match solve(position, problem, origin, &mut found) {
-                Ok(answers) => answers,
+        let solved = split.problems.iter().zip(solutions).enumerate();
+        let predictions = solved.flat_map(|(position, (problem, solution))| {
+            let (answers, found) = match solution {
+                Ok(solution) => solution,
                 Err(error) => return vec![Err(error)],
             };
             findings.absorb(found, ("problem", position));
@@ -123,7 +126,8 @@ impl<'a> Assignment<'a> {
             });
             predictions.collect()
         });
-        Predictions::write(job, split.samples.synthetic, self.classes.clone(), predictions)?;
+        let about = (self.classes.clone(), split.subjects.clone());
+        Predictions::write(job, split.samples.synthetic, about, predictions)?;
         findings.write(job)?;
         if self.keep {
             split.write(job.out())?;

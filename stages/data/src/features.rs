@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use arrow_array::types::Float32Type;
+use arrow_array::types::{Float32Type, UInt32Type};
 use pipe_engine::{Artifact, Job, Recipe};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,15 @@ pub enum Shape {
         /// Their names.
         columns: Vec<String>,
     },
+    /// A few numbers, and then how often each word occurs. Rows hold only what is not zero.
+    Words {
+        /// The numbers' names, and then the words in order.
+        columns: Vec<String>,
+        /// How many of the columns are numbers.
+        numbers: usize,
+        /// Whether results may show the words.
+        shown: bool,
+    },
 }
 
 impl Shape {
@@ -33,15 +42,18 @@ impl Shape {
     pub fn width(&self) -> usize {
         match self {
             Self::Sequence { length } => *length,
-            Self::Columns { columns } => columns.len(),
+            Self::Columns { columns } | Self::Words { columns, .. } => columns.len(),
         }
     }
 
-    /// What a reader calls this column.
-    pub fn name(&self, column: usize) -> String {
+    /// What results call this column, unless it is a word of someone's queries.
+    pub fn name(&self, column: usize) -> Option<String> {
         match self {
-            Self::Sequence { .. } => format!("cell_{column}"),
-            Self::Columns { columns } => columns[column].clone(),
+            Self::Sequence { .. } => Some(format!("cell_{column}")),
+            Self::Words { numbers, shown: false, .. } if column >= *numbers => None,
+            Self::Columns { columns } | Self::Words { columns, .. } => {
+                Some(columns[column].clone())
+            }
         }
     }
 }
@@ -82,6 +94,24 @@ impl Features {
         self.table.slice::<Float32Type>("values", row)
     }
 
+    /// The column of each of those values, if the shape is words.
+    pub fn columns(&self, row: usize) -> Option<&[u32]> {
+        matches!(self.shape, Shape::Words { .. })
+            .then(|| self.table.slice::<UInt32Type>("columns", row))
+    }
+
+    /// As [`Self::write`], for words: each row's columns in rising order, and their values.
+    pub fn write_sparse(
+        job: &Job,
+        samples: &Samples,
+        shape: Shape,
+        entries: impl Fn(usize) -> (Vec<u32>, Vec<f32>) + Sync,
+    ) -> Result<()> {
+        let header = Header { synthetic: samples.synthetic, recipe: job.recipe().clone(), shape };
+        let row = |row| Ok((&samples[row], entries(row)));
+        table::write_parallel(&job.out().join(FILE), &header, job, samples.len(), row)
+    }
+
     /// Makes each sample's row in parallel, as the job's output.
     pub fn write(
         job: &Job,
@@ -97,10 +127,24 @@ impl Features {
 }
 
 impl Row for (&Sample, Vec<f32>) {
+    const BATCH: usize = table::LONG_ROWS;
+
     fn columns(rows: &[Self]) -> Vec<Column> {
         let mut columns = Sample::columns(rows.iter().map(|(sample, _)| *sample));
         let values = rows.iter().map(|(_, values)| &values[..]);
         columns.push(table::slices::<Float32Type>("values", values));
+        columns
+    }
+}
+
+impl Row for (&Sample, (Vec<u32>, Vec<f32>)) {
+    const BATCH: usize = table::SHORT_ROWS;
+
+    fn columns(rows: &[Self]) -> Vec<Column> {
+        let mut columns = Sample::columns(rows.iter().map(|(sample, _)| *sample));
+        let entries = || rows.iter().map(|(_, entries)| entries);
+        columns.push(table::slices::<UInt32Type>("columns", entries().map(|own| &own.0[..])));
+        columns.push(table::slices::<Float32Type>("values", entries().map(|own| &own.1[..])));
         columns
     }
 }

@@ -5,20 +5,24 @@
 mod assignment;
 mod features;
 mod metrics;
+mod moment;
 mod predictions;
+mod queries;
 mod random;
 mod samples;
 mod split;
 mod table;
 mod traces;
 
-pub use assignment::{Assignment, Fitting, ModelCard, Origin};
+pub use assignment::{Assignment, Fitting, ModelCard, Origin, Solution};
 pub use features::{Features, Shape};
 pub use metrics::{Detail, Metric, Metrics, Unit};
+pub use moment::{DAY_MS, Moment};
 pub use predictions::{Answer, Prediction, Predictions, RANKED, Role};
+pub use queries::{Cohort, Decoy, Document, Log, Provenance, Queries, Query, User, Web};
 pub use random::{Random, Rng, normal};
-pub use samples::{Class, Sample, Samples};
-pub use split::{Problem, Split};
+pub use samples::{Class, Name, Sample, Samples};
+pub use split::{Problem, Split, Subject};
 pub use traces::{Cell, Direction, MAX_CELLS, NANOS_PER_SECOND, Traces};
 
 /// The version of every format here.

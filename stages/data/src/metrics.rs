@@ -18,6 +18,8 @@ const FILE: &str = "metrics.json";
 pub enum Unit {
     /// As a percentage.
     Fraction,
+    /// As a whole number.
+    Count,
     /// As a duration.
     Seconds,
 }
@@ -55,6 +57,11 @@ impl Metric {
     /// The share that `hits` are of `total`.
     pub fn rate(name: &str, label: &str, hits: u64, total: u64) -> Self {
         Self { counts: Some((hits, total)), ..Self::new(name, label, hits as f64 / total as f64) }
+    }
+
+    /// How many there are of something.
+    pub fn count(name: &str, label: &str, count: usize) -> Self {
+        Self { unit: Unit::Count, ..Self::new(name, label, count as f64) }
     }
 
     /// Puts the figure in a report's first table.

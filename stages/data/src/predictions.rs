@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, UInt32Type};
 use arrow_array::{StringArray, UInt32Array};
 use indexmap::IndexSet;
@@ -13,7 +12,7 @@ use pipe_engine::{Artifact, Job};
 use serde::{Deserialize, Serialize};
 
 use crate::table::{self, Column, Row, Table};
-use crate::{Class, Metrics, Sample, Samples};
+use crate::{Class, Metrics, Sample, Samples, Subject};
 
 const FILE: &str = "predictions.arrow";
 
@@ -48,6 +47,9 @@ impl Answer<'_> {
     pub fn by_scores<T: PartialOrd>(scores: &[T]) -> Self {
         let mut ranking = Vec::<u32>::with_capacity(RANKED + 1);
         for (class, score) in scores.iter().enumerate() {
+            if ranking.get(RANKED - 1).is_some_and(|&last| scores[last as usize] >= *score) {
+                continue;
+            }
             let above = ranking.iter().rposition(|&other| scores[other as usize] >= *score);
             ranking.insert(above.map_or(0, |place| place + 1), class as u32);
             ranking.truncate(RANKED);
@@ -89,6 +91,7 @@ pub struct Prediction<'a> {
 struct Header {
     synthetic: bool,
     classes: IndexSet<Class>,
+    subjects: Vec<Subject>,
 }
 
 /// The answers of the models of one split, problem by problem.
@@ -98,6 +101,8 @@ pub struct Predictions {
     pub samples: Samples,
     /// What the answers choose among.
     pub classes: IndexSet<Class>,
+    /// Those of the split.
+    pub subjects: Vec<Subject>,
     /// What the models have to say of themselves, such as their training curves.
     pub findings: Metrics,
     table: Table,
@@ -107,9 +112,9 @@ impl Artifact for Predictions {
     const NAME: &str = "predictions";
 
     fn open(folder: &Path) -> Result<Self> {
-        let (table, Header { synthetic, classes }) = Table::open(&folder.join(FILE))?;
+        let (table, Header { synthetic, classes, subjects }) = Table::open(&folder.join(FILE))?;
         let samples = Samples::read(&table, synthetic);
-        Ok(Self { samples, classes, findings: Metrics::open(folder)?, table })
+        Ok(Self { samples, classes, subjects, findings: Metrics::open(folder)?, table })
     }
 }
 
@@ -129,7 +134,7 @@ impl Predictions {
     pub fn write<'a>(
         job: &Job,
         synthetic: bool,
-        classes: IndexSet<Class>,
+        (classes, subjects): (IndexSet<Class>, Vec<Subject>),
         predictions: impl Iterator<Item = Result<Prediction<'a>>>,
     ) -> Result<()> {
         let checked = predictions.map(|prediction| {
@@ -142,14 +147,13 @@ impl Predictions {
             );
             Ok(prediction)
         });
-        table::write(&job.out().join(FILE), &Header { synthetic, classes }, checked)
+        table::write(&job.out().join(FILE), &Header { synthetic, classes, subjects }, checked)
     }
 
     fn get(&self, row: usize) -> Prediction<'_> {
-        let (problems, place) = self.table.locate("problem", row);
         Prediction {
             sample: &self.samples[row],
-            problem: problems.as_primitive::<UInt32Type>().value(place),
+            problem: self.table.number::<UInt32Type>("problem", row),
             role: match self.table.text("role", row) {
                 Some("test") => Role::Test,
                 _ => Role::Validation,
@@ -163,6 +167,8 @@ impl Predictions {
 }
 
 impl Row for Prediction<'_> {
+    const BATCH: usize = table::SHORT_ROWS;
+
     fn columns(rows: &[Self]) -> Vec<Column> {
         let problems = UInt32Array::from_iter_values(rows.iter().map(|row| row.problem));
         let roles = StringArray::from_iter_values(rows.iter().map(|row| match row.role {

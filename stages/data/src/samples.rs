@@ -1,5 +1,6 @@
 //! Which samples an artifact is about.
 
+use std::fmt::Display;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -9,21 +10,25 @@ use indexmap::IndexMap;
 
 use crate::table::{Column, Table};
 
-/// A monitored site by name, or `None` for every unmonitored page.
-pub type Class = Option<String>;
+/// A string that is held in place while it is short: a log has tens of millions of ids.
+pub type Name = compact_str::CompactString;
 
-/// One page load.
+/// A monitored site or a user by name, or `None` for every unmonitored page.
+pub type Class = Option<Name>;
+
+/// One page load or query.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
     /// Its name, `@`, and a hash of its content as first parsed. Defenses keep it.
-    pub id: String,
+    pub id: Name,
     /// What an attack should answer.
     pub class: Class,
 }
 
 impl Sample {
-    pub(crate) fn new(name: &str, class: Class, content: &[u8]) -> Self {
-        let id = format!("{name}@{}", &blake3::hash(content).to_hex()[..16]);
+    /// The sample that `content` is when it is first read or made.
+    pub fn new(name: impl Display, class: Class, content: &[u8]) -> Self {
+        let id = compact_str::format_compact!("{name}@{}", &blake3::hash(content).to_hex()[..16]);
         Self { id, class }
     }
 
@@ -49,11 +54,10 @@ pub struct Samples {
 
 impl Samples {
     pub(crate) fn read(table: &Table, synthetic: bool) -> Self {
-        let rows = (0..table.len()).map(|row| Sample {
-            id: table.text("id", row).unwrap_or_default().to_owned(),
-            class: table.text("class", row).map(str::to_owned),
-        });
-        let rows = rows.collect();
+        let mut rows = Vec::with_capacity(table.len());
+        for (id, class) in table.texts("id").zip(table.texts("class")) {
+            rows.push(Sample { id: id.unwrap_or_default().into(), class: class.map(Name::from) });
+        }
         Self { synthetic, rows }
     }
 

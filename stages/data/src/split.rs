@@ -6,10 +6,11 @@ use anyhow::Result;
 use arrow_array::types::UInt32Type;
 use indexmap::IndexSet;
 use pipe_engine::Artifact;
+use serde::{Deserialize, Serialize};
 
 use crate::samples::Header;
 use crate::table::{self, Column, Row, Table};
-use crate::{Class, Sample, Samples};
+use crate::{Class, Cohort, Name, Sample, Samples};
 
 const SAMPLES: &str = "samples.arrow";
 const PROBLEMS: &str = "problems.arrow";
@@ -17,7 +18,7 @@ const PROBLEMS: &str = "problems.arrow";
 /// One model's worth of rows, such as a fold. No row is in two of the lists.
 #[derive(Debug, Default, PartialEq)]
 pub struct Problem {
-    /// The rows to learn from, shuffled.
+    /// The rows to learn from.
     pub train: Vec<u32>,
     /// The rows by which to judge training as it goes.
     pub validation: Vec<u32>,
@@ -32,6 +33,24 @@ impl Problem {
     }
 }
 
+/// A user whose exposure one problem measures.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Subject {
+    /// The problem's position.
+    pub problem: u32,
+    /// The user's pseudonym.
+    pub user: Name,
+    /// The class of the user's own queries.
+    pub class: Class,
+    /// Why the user is studied.
+    pub cohort: Cohort,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Subjects {
+    subjects: Vec<Subject>,
+}
+
 /// One or more independent problems over the same samples.
 #[derive(Debug)]
 pub struct Split {
@@ -39,6 +58,8 @@ pub struct Split {
     pub samples: Samples,
     /// A learner fits one model for each.
     pub problems: Vec<Problem>,
+    /// Empty unless the samples are queries.
+    pub subjects: Vec<Subject>,
 }
 
 impl Artifact for Split {
@@ -46,7 +67,7 @@ impl Artifact for Split {
 
     fn open(folder: &Path) -> Result<Self> {
         let (samples, Header { synthetic }) = Table::open(&folder.join(SAMPLES))?;
-        let (problems, Header { .. }) = Table::open(&folder.join(PROBLEMS))?;
+        let (problems, Subjects { subjects }) = Table::open(&folder.join(PROBLEMS))?;
         let rows = |column, problem| problems.slice::<UInt32Type>(column, problem).to_vec();
         let problem = |problem| Problem {
             train: rows("train", problem),
@@ -56,6 +77,7 @@ impl Artifact for Split {
         Ok(Self {
             samples: Samples::read(&samples, synthetic),
             problems: (0..problems.len()).map(problem).collect(),
+            subjects,
         })
     }
 }
@@ -65,6 +87,7 @@ impl Split {
     pub fn write(&self, folder: &Path) -> Result<()> {
         let header = Header { synthetic: self.samples.synthetic };
         table::write(&folder.join(SAMPLES), &header, self.samples.iter().map(Ok))?;
+        let header = Subjects { subjects: self.subjects.clone() };
         table::write(&folder.join(PROBLEMS), &header, self.problems.iter().map(Ok))
     }
 
@@ -87,12 +110,16 @@ impl Split {
 }
 
 impl Row for &Sample {
+    const BATCH: usize = table::SHORT_ROWS;
+
     fn columns(rows: &[Self]) -> Vec<Column> {
         Sample::columns(rows.iter().copied())
     }
 }
 
 impl Row for &Problem {
+    const BATCH: usize = table::LONG_ROWS;
+
     fn columns(rows: &[Self]) -> Vec<Column> {
         vec![
             table::slices::<UInt32Type>("train", rows.iter().map(|p| &p.train[..])),

@@ -24,14 +24,18 @@ use crate::{from_versioned_json, to_versioned_json};
 /// The schema's metadata entry that holds a table's header, as JSON.
 const HEADER: &str = "pipe";
 
-/// Fixed, so that the bytes do not depend on the threads. A batch of traces fits a core's cache.
-const BATCH_ROWS: usize = 64;
+/// The rows of a batch are fixed, so that the bytes do not depend on the threads. A batch fits a
+/// core's cache, whether its rows are as long as traces or as short as queries.
+pub(crate) const LONG_ROWS: usize = 64;
+pub(crate) const SHORT_ROWS: usize = 4096;
 
 /// A named column, and whether it may hold nulls.
 pub(crate) type Column = (&'static str, ArrayRef, bool);
 
 /// One row of some table.
 pub(crate) trait Row: Sized {
+    const BATCH: usize;
+
     fn columns(rows: &[Self]) -> Vec<Column>;
 }
 
@@ -43,7 +47,7 @@ pub(crate) fn write<R: Row>(
 ) -> Result<()> {
     let mut writer = create::<R>(path, header)?;
     loop {
-        let rows: Vec<R> = rows.by_ref().take(BATCH_ROWS).collect::<Result<_>>()?;
+        let rows: Vec<R> = rows.by_ref().take(R::BATCH).collect::<Result<_>>()?;
         if rows.is_empty() {
             return Ok(writer.finish()?);
         }
@@ -64,10 +68,10 @@ pub(crate) fn write_parallel<R: Row>(
         batches.into_iter().try_for_each(|batch| Ok(writer.write(&batch?)?))
     };
     let make = |&start: &usize| {
-        let rows = (start..count.min(start + BATCH_ROWS)).map(&row);
+        let rows = (start..count.min(start + R::BATCH)).map(&row);
         batch(&rows.collect::<Result<Vec<R>>>()?)
     };
-    let starts: Vec<_> = (0..count).step_by(BATCH_ROWS).collect();
+    let starts: Vec<_> = (0..count).step_by(R::BATCH).collect();
     let mut made = Vec::new();
     // One wave of batches is written while the next is made, which also bounds the memory.
     for wave in starts.chunks(4 * rayon::current_num_threads()) {
@@ -151,7 +155,7 @@ impl Table {
     }
 
     /// The part of `column` that holds `row`, and the row's place in that part.
-    pub fn locate(&self, column: &str, row: usize) -> (&ArrayRef, usize) {
+    fn locate(&self, column: &str, row: usize) -> (&ArrayRef, usize) {
         let batch = self.starts.partition_point(|&start| start <= row) - 1;
         (&self.batches[batch][column], row - self.starts[batch])
     }
@@ -159,6 +163,21 @@ impl Table {
     pub fn text(&self, column: &str, row: usize) -> Option<&str> {
         let (array, row) = self.locate(column, row);
         array.is_valid(row).then(|| array.as_string::<i32>().value(row))
+    }
+
+    pub fn texts(&self, column: &str) -> impl Iterator<Item = Option<&str>> {
+        self.batches.iter().flat_map(move |batch| batch[column].as_string::<i32>())
+    }
+
+    pub fn numbers<T: ArrowPrimitiveType>(&self, column: &str) -> impl Iterator<Item = T::Native> {
+        self.batches
+            .iter()
+            .flat_map(move |batch| batch[column].as_primitive::<T>().values().iter().copied())
+    }
+
+    pub fn number<T: ArrowPrimitiveType>(&self, column: &str, row: usize) -> T::Native {
+        let (array, row) = self.locate(column, row);
+        array.as_primitive::<T>().value(row)
     }
 
     /// The items of all the lists in a part of `column`, and those of `row` among them.

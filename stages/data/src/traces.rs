@@ -145,6 +145,8 @@ impl Traces {
 }
 
 impl Row for (Sample, Vec<Cell>) {
+    const BATCH: usize = table::LONG_ROWS;
+
     fn columns(rows: &[Self]) -> Vec<Column> {
         let lengths = || rows.iter().map(|(_, cells)| cells.len());
         let total = lengths().sum();

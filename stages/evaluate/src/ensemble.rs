@@ -85,7 +85,12 @@ impl Stage for Ensemble {
             let weights = self.weights.as_ref().unwrap_or_else(|| &fitted[&panel[0].problem]);
             Ok(Prediction { answer: average(panel, weights, classes.len()), ..panel[0] })
         });
-        Predictions::write(job, synthetic, classes.clone(), averaged)?;
+        Predictions::write(
+            job,
+            synthetic,
+            (classes.clone(), models[0].subjects.clone()),
+            averaged,
+        )?;
         findings.write(job)
     }
 }

@@ -12,10 +12,14 @@ pub fn kinds() -> Vec<Kind> {
     vec![
         Kind::of::<split::holdout::Holdout>(),
         Kind::of::<split::folds::Folds>(),
+        Kind::of::<split::time::ByTime>(),
+        Kind::of::<split::mix::Mix>(),
+        Kind::of::<split::decoys::Decoys>(),
         Kind::of::<ensemble::Ensemble>(),
         Kind::of::<metrics::closed_world::ClosedWorld>(),
         Kind::of::<metrics::open_world::OpenWorld>(),
         Kind::of::<metrics::overhead::Overhead>(),
+        Kind::of::<metrics::attribution::Attribution>(),
     ]
 }
 

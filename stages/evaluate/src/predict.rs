@@ -105,11 +105,12 @@ fn unseen(seen: &Split, mut samples: Samples, job: &Job) -> Result<Split> {
 
     let known = seen.classes();
     let strange = samples.iter().filter(|s| s.class.is_some() && !known.contains(&s.class)).count();
-    if strange > 0 {
+    // With no class in common it labels the samples, as when queries are found sensitive.
+    if 0 < strange && strange < samples.len() {
         job.warn(format!(
-            "{strange} traces are of sites that the model never saw, and count as misses"
+            "{strange} samples are of classes that the model never saw, so its answers for them are wrong"
         ));
     }
     samples.synthetic |= seen.samples.synthetic;
-    Ok(Split { samples, problems })
+    Ok(Split { samples, problems, subjects: Vec::new() })
 }

@@ -12,6 +12,10 @@ pub trait Number: Pod {
     const TYPE: Dtype;
 }
 
+impl Number for u8 {
+    const TYPE: Dtype = Dtype::U8;
+}
+
 impl Number for u32 {
     const TYPE: Dtype = Dtype::U32;
 }

@@ -1,7 +1,5 @@
 //! Small data sets for tests.
 
-use std::sync::Arc;
-
 use pipe_data::{Rng, normal};
 use proptest::prelude::ProptestConfig;
 use rand::{RngExt, SeedableRng};
@@ -12,7 +10,7 @@ use crate::rows::{Classes, Labelled, Rows};
 pub fn rows(values: &[Vec<f32>], sparse: bool) -> Rows {
     let mut matrix = Matrix::new(values[0].len(), sparse);
     values.iter().for_each(|row| matrix.push(row.iter().copied().enumerate()));
-    Rows { matrix: Arc::new(matrix), ids: (0..values.len() as u32).collect() }
+    Rows::all(matrix)
 }
 
 fn labelled(

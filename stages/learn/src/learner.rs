@@ -1,39 +1,63 @@
-//! What every `learn.*` stage does around its model.
+//! What every `learn.*` stage implements, and the parameters that all have.
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use linfa::traits::PredictInplace;
-use pipe_data::{Assignment, Features, Fitting, Metric, Metrics, Origin, Problem, Shape};
-use pipe_engine::{Input, Job, Stage};
+use pipe_data::{Features, Fitting, Metric, Metrics, Solution};
+use pipe_engine::{Input, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_inline_default::serde_inline_default;
 
-use crate::arrays::{Arrays, Stored};
-use crate::matrix::{Matrix, Row};
-use crate::rows::{Answers, Classes, Labelled, Rows};
-use crate::scaling::{Scale, Scaling};
+use crate::arrays::Stored;
+use crate::rows::{Answers, Labelled, Rows};
+use crate::scaling::Scale;
+use crate::vocabulary::Weighting;
 
-/// The steps of the progress bar for each problem.
-const TICKS: usize = 1000;
+pub const UNCONVERGED: &str = "unconverged";
 
 /// The parameters that all learners have.
-#[serde_inline_default]
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Learning {
     /// What it sees of each sample.
-    features: Input<Features>,
+    pub features: Input<Features>,
     #[serde(flatten)]
-    fitting: Fitting,
+    pub fitting: Fitting,
     /// Whether to answer the validation rows, for `target_fpr` or `fit_weights`. Otherwise it trains
     /// on them too.
     #[serde(default)]
-    validate: bool,
-    /// How the columns are scaled, by the training rows.
-    #[serde_inline_default(Scale::None)]
-    scale: Scale,
+    pub validate: bool,
+    /// Another program's defaults, where they differ.
+    pub preset: Option<Preset>,
+    /// How the columns are scaled, by the training rows. By default they are not.
+    pub scale: Option<Scale>,
+    /// Of words, keeps each class's commonest so many and any that tie with them. By default all
+    /// that the training rows have, or 1,000 for WEKA.
+    #[schemars(range(min = 1))]
+    pub words_per_class: Option<usize>,
+    /// What a word's column holds.
+    #[serde(default)]
+    pub weighting: Weighting,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Preset {
+    /// WEKA 3.6, which Peddinti and Saxena used.
+    Weka,
+}
+
+impl Learning {
+    /// Fills in the preset's defaults, and returns whether it is WEKA.
+    pub fn settle(&mut self) -> bool {
+        self.scale.get_or_insert(Scale::None);
+        if self.is_weka() {
+            self.words_per_class.get_or_insert(1000);
+        }
+        self.is_weka()
+    }
+
+    pub fn is_weka(&self) -> bool {
+        self.preset == Some(Preset::Weka)
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,127 +70,56 @@ pub enum Solver {
     Linfa,
 }
 
+/// Is told the share of a node's work that has just been done.
+pub type Tick<'a> = &'a (dyn Fn(f64) + Sync);
+
 pub trait Learner: Stage + Sync {
     type Model: PredictInplace<Rows, Answers> + Stored;
+
+    /// Whether it fits on the test rows, and sees their classes only afterwards.
+    const UNSUPERVISED: bool = false;
 
     fn learning(&self) -> &Learning;
 
     fn fit(&self, data: &Labelled, lesson: &mut Lesson) -> Result<Self::Model>;
+
+    /// What it would answer to each problem on its own, if it knows a quicker way.
+    fn solve_together(&self, _: &Overlapping, _: Tick) -> Option<Result<Vec<Solution>>> {
+        None
+    }
+}
+
+/// Problems that differ only in which classes they have.
+pub struct Overlapping {
+    /// The training rows of all.
+    pub data: Labelled,
+    /// Each one's classes in rising order, and the rows that it is asked about.
+    pub problems: Vec<(Vec<usize>, Rows)>,
 }
 
 /// What surrounds the fitting of one model.
 pub struct Lesson<'a> {
     /// The problem's position in its split, which seeds its draws.
     pub problem: usize,
-    pub shape: &'a Shape,
+    /// What results may call a column.
+    pub name: &'a dyn Fn(usize) -> Option<String>,
     /// The class of unmonitored pages, if there is one.
     pub unmonitored: Option<usize>,
     pub findings: &'a mut Metrics,
-    /// Is told the fraction of the work that is done.
-    pub progress: &'a (dyn Fn(f64) + Sync),
+    pub tick: Tick<'a>,
 }
 
-impl Lesson<'_> {
-    /// Notes how many of a solver's runs stopped at their limit.
-    pub fn unconverged(&mut self, stopped: usize, runs: usize) {
-        let rate = Metric::rate(UNCONVERGED, "Not converged", stopped as u64, runs as u64);
-        self.findings.metrics.push(Metric { headline: stopped > 0, ..rate });
-    }
-}
-
-const UNCONVERGED: &str = "unconverged";
-
-pub fn run<L: Learner>(learner: &L, job: &Job) -> Result<()> {
-    let learning = learner.learning();
-    let mut assignment = Assignment::new(&learning.fitting, job)?;
-    let features = assignment.features("features", &learning.features)?;
-    if !learning.validate {
-        for Problem { train, validation, .. } in &mut assignment.split.problems {
-            train.append(validation);
-        }
-    }
-    // Rows that no problem uses are left out, so a row's id counts those in use.
-    let used = assignment.split.used();
-    let ids =
-        used.iter().scan(0, |next, &used| Some(std::mem::replace(next, *next + u32::from(used))));
-    let ids = Vec::from_iter(ids);
-    let matrix = Arc::new(read(&features, &used)?);
-    let rows = |matrix: &Arc<Matrix>, rows: &[u32]| Rows {
-        matrix: matrix.clone(),
-        ids: rows.iter().map(|&row| ids[row as usize]).collect(),
-    };
-    let scaled = |scaling: &Option<Scaling>| {
-        scaling.as_ref().map_or(matrix.clone(), |scaling| Arc::new(scaling.apply(&matrix)))
-    };
-
-    let (mut training, mut testing) = (0.0, 0.0);
-    let findings = assignment.answer(|position, problem, origin, findings| {
-        let started = Instant::now();
-        let (matrix, model) = match origin {
-            Origin::Stored(file) => {
-                let arrays = Arrays::read(&file)?;
-                (scaled(&Stored::restore(&arrays)?), L::Model::restore(&arrays)?)
-            }
-            Origin::Fitted(file) => {
-                let scaling = Scaling::fit(learning.scale, &rows(&matrix, &problem.train));
-                let matrix = scaled(&scaling);
-                let labels = problem.train.iter().map(|&row| assignment.labels[row as usize]);
-                let classes = Classes { labels: labels.collect(), count: assignment.classes.len() };
-                ensure!(classes.present().len() > 1, "the training rows are all of one class");
-                let total = assignment.split.problems.len() * TICKS;
-                let mut lesson = Lesson {
-                    problem: position,
-                    shape: &features.shape,
-                    unmonitored: assignment.classes.get_index_of(&None),
-                    findings,
-                    progress: &|done| {
-                        job.progress(((position as f64 + done) * TICKS as f64) as usize, total)
-                    },
-                };
-                let model = learner
-                    .fit(&Labelled::new(rows(&matrix, &problem.train), classes), &mut lesson)?;
-                training += started.elapsed().as_secs_f64();
-                if let Some(file) = file {
-                    let mut arrays = Arrays::default();
-                    scaling.store(&mut arrays);
-                    model.store(&mut arrays);
-                    arrays.write(&file)?;
-                }
-                (matrix, model)
-            }
-        };
-        let started = Instant::now();
-        let answers = rows(&matrix, &problem.asked()).answered_by(&model);
-        testing += started.elapsed().as_secs_f64();
-        Ok(answers)
-    })?;
-
-    if job.reused().is_none() {
-        job.stat("training_seconds", training);
-    }
-    job.stat("testing_seconds", testing);
-    let unconverged = findings.metrics.iter().find(|metric| metric.name == UNCONVERGED);
-    if let Some((stopped @ 1.., runs)) = unconverged.and_then(|metric| metric.counts) {
-        job.warn(format!("{stopped} of the solver's {runs} runs stopped before they converged"));
-    }
-    Ok(())
-}
-
-fn read(features: &Features, used: &[bool]) -> Result<Matrix> {
-    let rows = Vec::from_iter((0..used.len()).filter(|&row| used[row]));
-    if let Some(&row) = rows.iter().find(|&&row| !features.row(row).iter().all(|v| v.is_finite())) {
-        bail!("a feature of {} is not a number", features.samples[row].id);
-    }
-    let rows = rows.iter().map(|&row| Row { values: features.row(row), columns: None });
-    Ok(Matrix::of(features.shape.width(), rows))
+/// How many of a solver's runs stopped at their limit.
+pub fn unconverged(stopped: usize, runs: usize) -> Metric {
+    let rate = Metric::rate(UNCONVERGED, "Not converged", stopped as u64, runs as u64);
+    Metric { headline: stopped > 0, ..rate }
 }
 
 /// Fails unless each thread of linfa's solver can have this many 64-bit numbers.
 pub fn ensure_linfa_fits(numbers_each: f64, threads: usize) -> Result<()> {
     let needed = 8.0 * numbers_each * threads.min(rayon::current_num_threads()) as f64 / 1e9;
-    let had = pipe_engine::memory() as f64 / 1e9;
     ensure!(
-        needed <= had,
+        needed <= pipe_engine::memory() as f64 / 1e9,
         "`solver = \"linfa\"` needs {needed:.0} GB here, more than this machine has; the default \
          solver does not"
     );

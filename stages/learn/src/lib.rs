@@ -1,16 +1,23 @@
 //! Classical learners, as linfa's `Fit` and `PredictInplace` over dense or sparse rows.
 
+mod adtree;
 mod arrays;
+mod bayes;
 #[cfg(test)]
 mod blobs;
+mod cluster;
 mod grid;
 mod learner;
 mod logistic;
 mod matrix;
+mod preparation;
 mod rows;
+mod run;
 mod scaling;
 mod svm;
 mod tree;
+mod vocabulary;
+mod zero_r;
 
 use pipe_engine::Kind;
 
@@ -21,5 +28,9 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<tree::DecisionTree>(),
         Kind::of::<tree::RandomForest>(),
         Kind::of::<logistic::Logistic>(),
+        Kind::of::<adtree::AdTree>(),
+        Kind::of::<bayes::NaiveBayes>(),
+        Kind::of::<zero_r::ZeroR>(),
+        Kind::of::<cluster::Cluster>(),
     ]
 }

@@ -1,11 +1,11 @@
 //! Rows of numbers, held whole or by their nonzero entries.
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
 
 use anyhow::Result;
 use itertools::{Either, EitherOrBoth, Itertools, izip};
+use rustc_hash::FxHashMap;
 
 use crate::arrays::{Arrays, Stored};
 
@@ -36,12 +36,11 @@ impl Matrix {
         Self { width, starts: vec![0], values: Vec::new(), columns, twins: OnceLock::new() }
     }
 
-    /// In whichever form suits them. A dense row may lack the zeros at its end.
-    pub fn of<'a>(width: usize, rows: impl ExactSizeIterator<Item = Row<'a>> + Clone) -> Self {
-        let nonzero: usize = rows.clone().map(|row| row.entries().count()).sum();
-        let mut matrix = Self::new(width, nonzero * SPARSE < rows.len() * width);
-        rows.for_each(|row| matrix.push(row.entries()));
-        matrix
+    pub fn is_better_sparse<'a>(
+        width: usize,
+        rows: impl ExactSizeIterator<Item = Row<'a>>,
+    ) -> bool {
+        rows.len() * width > SPARSE * rows.map(|row| row.entries().count()).sum::<usize>()
     }
 
     /// Adds a row with these values, in rising order of column.
@@ -82,7 +81,7 @@ impl Matrix {
     /// For each row, the first that is equal to it.
     pub fn twins(&self) -> &[u32] {
         self.twins.get_or_init(|| {
-            let mut first = HashMap::with_capacity(self.len());
+            let mut first = FxHashMap::default();
             (0..self.len() as u32).map(|id| *first.entry(self.row(id)).or_insert(id)).collect()
         })
     }

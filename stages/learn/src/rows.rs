@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use linfa::DatasetBase;
 use linfa::dataset::Records;
 use linfa::traits::PredictInplace;
 use ndarray::Array2;
 use pipe_data::Answer;
+use rustc_hash::FxBuildHasher;
 
 use crate::matrix::{Matrix, Row};
 
@@ -41,6 +43,18 @@ impl Records for Rows {
 }
 
 impl Rows {
+    pub fn all(matrix: Matrix) -> Self {
+        Self { ids: (0..matrix.len() as u32).collect(), matrix: Arc::new(matrix) }
+    }
+
+    /// Without repeats, and each row's place among those.
+    pub fn distinct(&self) -> (Self, Vec<u32>) {
+        let (twins, mut ids) = (self.matrix.twins(), IndexSet::<_, FxBuildHasher>::default());
+        let places =
+            self.ids.iter().map(|&id| ids.insert_full(twins[id as usize]).0 as u32).collect();
+        (Self { matrix: self.matrix.clone(), ids: ids.into_iter().collect() }, places)
+    }
+
     pub fn get(&self, position: usize) -> Row<'_> {
         self.matrix.row(self.ids[position])
     }
@@ -64,12 +78,30 @@ impl Rows {
         array
     }
 
-    /// What `model` answers for each.
+    /// What `model` answers for each. It is asked once about equal rows.
     pub fn answered_by(&self, model: &impl PredictInplace<Self, Answers>) -> Answers {
-        let mut answers = model.default_target(self);
-        model.predict_inplace(self, &mut answers);
-        answers
+        let (rows, places) = self.distinct();
+        let mut answers = model.default_target(&rows);
+        model.predict_inplace(&rows, &mut answers);
+        places.into_iter().map(|place| answers[place as usize].clone()).collect()
     }
+}
+
+/// With equal rows of one class as one, whose weight is their number, and each row's place there.
+pub fn merged(data: &Labelled) -> (Labelled, Vec<usize>) {
+    let (Rows { matrix, ids }, Classes { labels, count }) = (&data.records, &data.targets);
+    let mut copies = IndexMap::<_, f32, FxBuildHasher>::default();
+    let places = ids.iter().zip(labels).map(|(&id, &class)| {
+        let entry = copies.entry((matrix.twins()[id as usize], class));
+        let place = entry.index();
+        *entry.or_default() += 1.0;
+        place
+    });
+    let places = places.collect();
+    let (ids, labels) = copies.keys().copied().unzip();
+    let data =
+        Labelled::new(Rows { matrix: matrix.clone(), ids }, Classes { labels, count: *count });
+    (data.with_weights(copies.into_values().collect()), places)
 }
 
 impl Classes {

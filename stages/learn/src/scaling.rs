@@ -79,10 +79,10 @@ impl Scaling {
         Some(Self { centres, factors })
     }
 
-    pub fn apply(&self, matrix: &Matrix) -> Matrix {
+    pub fn apply(&self, rows: &Rows) -> Matrix {
         let centred = self.centres.iter().any(|&centre| centre != 0.0);
-        let mut scaled = Matrix::new(matrix.width(), !centred && matrix.is_sparse());
-        for row in (0..matrix.len() as u32).map(|id| matrix.row(id)) {
+        let mut scaled = Matrix::new(rows.nfeatures(), !centred && rows.matrix.is_sparse());
+        for row in rows.iter() {
             if centred {
                 let columns = izip!(0.., &self.centres, &self.factors);
                 let value =
@@ -122,7 +122,7 @@ mod tests {
         for (scale, expected) in
             [(Scale::MinMax, 3.0), (Scale::Standard, 6.0 / (8f32 / 3.0).sqrt())]
         {
-            let scaled = Scaling::fit(scale, &all.subset(0..3)).unwrap().apply(&all.matrix);
+            let scaled = Scaling::fit(scale, &all.subset(0..3)).unwrap().apply(&all);
             assert!((scaled.row(3).get(0) - expected).abs() < 1e-6 && scaled.row(3).get(1) == 0.0);
         }
     }

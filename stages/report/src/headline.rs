@@ -130,6 +130,7 @@ fn across<'a>(axes: &IndexSet<&'a str>, measured: &[Repeated]) -> Option<&'a str
 fn cell(figure: &Figure, seeded: bool) -> String {
     let show = match figure.metric.unit {
         Unit::Fraction => percent,
+        Unit::Count => |count| format!("{count:.0}"),
         Unit::Seconds => |seconds| format!("{seconds:.1} s"),
     };
     let estimate = figure.estimate();

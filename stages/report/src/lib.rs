@@ -1,5 +1,6 @@
 //! The `report` stage, which makes tables of metrics, and the files that a run publishes.
 
+mod detail;
 mod headline;
 mod publish;
 mod seeds;

@@ -23,6 +23,9 @@ const OVER_SEEDS: &str =
 pub struct Report {
     /// The stages whose metrics to show.
     results: Vec<Gathered<Metrics>>,
+    /// The details to show as tables too, by the names of their files, such as `bands`.
+    #[serde(default)]
+    details: Vec<String>,
     /// Paragraphs to show below the first table.
     #[serde(default)]
     notes: Vec<String>,
@@ -47,6 +50,8 @@ impl Stage for Report {
             }
         }
         let mut summary = Summary { training_times: self.training_times, ..Summary::of(&measured) };
+        let details = self.details.iter().map(|name| Table::detail(name, &measured));
+        summary.details = details.collect::<Result<_>>()?;
         summary.notes.extend(self.notes.clone());
         Ok(fs_err::write(job.out().join(FILE), to_versioned_json(&summary)?)?)
     }
@@ -67,6 +72,7 @@ pub struct Measured {
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
     pub headline: Table,
+    pub details: Vec<Table>,
     pub notes: Vec<String>,
     pub training_times: bool,
 }
@@ -75,7 +81,12 @@ impl Summary {
     pub fn of(measured: &[Measured]) -> Self {
         let seeded = measured.iter().any(|node| node.labels.contains_key(SEED));
         let notes = Vec::from_iter(seeded.then(|| OVER_SEEDS.to_owned()));
-        Self { headline: Table::headline(measured), notes, training_times: false }
+        Self {
+            headline: Table::headline(measured),
+            details: Vec::new(),
+            notes,
+            training_times: false,
+        }
     }
 }
 

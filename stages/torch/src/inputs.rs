@@ -35,7 +35,11 @@ impl Rows {
             (edge, matches!(edge, Edge::Columns(..)));
         let (features, used) = (assignment.features(name, input)?, assignment.split.used());
         ensure!(
-            standardised != matches!(features.shape, Shape::Sequence { .. }),
+            matches!(
+                (edge, &features.shape),
+                (Edge::Sequence(..), Shape::Sequence { .. })
+                    | (Edge::Columns(..), Shape::Columns { .. })
+            ),
             "`{name}` must be {}",
             if standardised { "columns, as from features.metadata" } else { "a features.sequence" }
         );

@@ -36,7 +36,7 @@ impl Stage for Select {
     fn run(&self, job: &Job) -> Result<()> {
         let traces = self.traces.open()?;
         let samples = &traces.samples;
-        let id = |&row: &usize| samples[row].id.clone();
+        let id = |&row: &usize| samples[row].id.to_string();
         let (sites, mut rows) = samples.by_site();
         let mut sites = sites.into_iter().collect_vec();
         let mut shortage = Shortage::default();

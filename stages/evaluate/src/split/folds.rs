@@ -90,6 +90,6 @@ impl Stage for Folds {
             problem::<Self>(&samples, pool, test, self.validation, &self.random)
         });
         let problems = problems.collect::<Result<_>>()?;
-        super::write(job, samples, problems)
+        super::write(job, Split { samples, problems, subjects: Vec::new() })
     }
 }

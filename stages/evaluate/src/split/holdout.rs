@@ -55,7 +55,7 @@ impl Stage for Holdout {
         let samples = self.data.open()?.samples;
         let shuffle = |rows: &mut [usize]| {
             if self.shuffle {
-                self.random.shuffle::<Self, _>(rows, |&row| samples[row].id.clone());
+                self.random.shuffle::<Self, _>(rows, |&row| samples[row].id.to_string());
             }
         };
         let (sites, mut pages) = samples.by_site();
@@ -81,7 +81,7 @@ impl Stage for Holdout {
         test.extend(&pages[pages.len() - tested_pages..]);
 
         let problem = problem::<Self>(&samples, pool, test, self.validation, &self.random)?;
-        super::write(job, samples, vec![problem])
+        super::write(job, Split { samples, problems: vec![problem], subjects: Vec::new() })
     }
 }
 

@@ -1,8 +1,11 @@
 //! Which samples train, validate and test. Splits read only ids and classes, so one serves every
 //! defense and attack.
 
+pub mod decoys;
 pub mod folds;
 pub mod holdout;
+pub mod mix;
+pub mod time;
 
 use anyhow::{Result, ensure};
 use pipe_data::{Problem, Random, Samples, Split};
@@ -42,10 +45,11 @@ fn tested(count: usize, test: f64, site: &str) -> Result<usize> {
 }
 
 /// Writes the job's output, and notes the sizes of its first problem.
-fn write(job: &Job, samples: Samples, problems: Vec<Problem>) -> Result<()> {
+fn write(job: &Job, split: Split) -> Result<()> {
+    let problems = &split.problems;
     job.stat("problems", problems.len());
     job.stat("train", problems[0].train.len());
     job.stat("validation", problems[0].validation.len());
     job.stat("test", problems[0].test.len());
-    Split { samples, problems }.write(job.out())
+    split.write(job.out())
 }

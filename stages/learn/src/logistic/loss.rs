@@ -12,8 +12,8 @@ use ndarray::Array1;
 use rayon::prelude::*;
 
 use crate::matrix::Row;
-use crate::rows::Rows;
-use crate::scaling::summarise;
+use crate::rows::{Classes, Labelled, merged};
+use crate::scaling::{Summary, summarise};
 
 /// Fixed, so that the sums do not depend on the threads.
 const PARTS: usize = 8;
@@ -29,21 +29,37 @@ pub fn probabilities(row: Row, weights: &[f64], scored: usize, out: &mut [f64]) 
         izip!(&mut *out, &weights[column * scored..][..scored])
             .for_each(|(sum, w)| *sum += w * f64::from(value));
     }
-    let greatest = out.iter().copied().fold(f64::MIN, f64::max);
-    out.iter_mut().for_each(|score| *score = (*score - greatest).exp());
-    let sum: f64 = out.iter().sum();
-    out.iter_mut().for_each(|odds| *odds /= sum);
+    softmax(out);
+}
+
+/// Turns scores into probabilities, and returns the logarithm of the sum of their exponentials.
+pub fn softmax(scores: &mut [f64]) -> f64 {
+    let greatest = scores.iter().copied().fold(f64::MIN, f64::max);
+    scores.iter_mut().for_each(|score| *score = (*score - greatest).exp());
+    let sum: f64 = scores.iter().sum();
+    scores.iter_mut().for_each(|odds| *odds /= sum);
+    greatest + sum.ln()
+}
+
+/// The loss has half of this times each squared weight.
+#[derive(Clone, Copy)]
+pub struct Penalty {
+    pub size: f64,
+    /// Whether those are the weights that standardised columns would have.
+    pub standardised: bool,
 }
 
 /// The solver moves in coordinates where every column is centred and about as curved as the others,
 /// which leaves the minimum where it is and finds it in far fewer steps.
-pub struct Loss<'a> {
-    rows: &'a Rows,
-    labels: &'a [usize],
-    classes: usize,
+pub struct Loss {
+    /// With repeats merged.
+    data: Labelled,
     /// How many classes have weights.
     scored: usize,
-    penalty: f64,
+    /// For each column.
+    penalties: Vec<f64>,
+    /// The gradient's norm in the solver's coordinates at which it stops.
+    pub tolerance: f64,
     /// For each column and then for the intercept.
     means: Vec<f64>,
     units: Vec<f64>,
@@ -51,30 +67,41 @@ pub struct Loss<'a> {
     last: RefCell<(Array1<f64>, f64, Array1<f64>)>,
 }
 
-impl<'a> Loss<'a> {
-    pub fn new(
-        rows: &'a Rows,
-        labels: &'a [usize],
-        [classes, scored]: [usize; 2],
-        penalty: f64,
-    ) -> Self {
-        let stiffness = rows.nsamples() as f64 / classes as f64 / 4.0;
-        let columns =
-            summarise(rows).into_iter().map(|own| (own.mean, stiffness * own.variance + penalty));
-        let columns = columns.chain([(0.0, stiffness)]);
-        let (means, units) =
-            columns.map(|(mean, curvature)| (mean, curvature.sqrt().recip())).unzip();
-        Self { rows, labels, classes, scored, penalty, means, units, last: RefCell::default() }
-    }
-
-    /// The gradient's norm in the solver's coordinates at which it stops.
-    pub fn tolerance(&self) -> f64 {
-        1e-4 * (self.rows.nsamples() as f64).sqrt()
+impl Loss {
+    pub fn new(data: &Labelled, scored: usize, penalty: Penalty) -> Self {
+        let (rows, columns) = (data.nsamples() as f64, summarise(&data.records));
+        let spread =
+            |variance: f64| if penalty.standardised { variance * rows / (rows - 1.0) } else { 1.0 };
+        let penalties =
+            Vec::from_iter(columns.iter().map(|own| penalty.size * spread(own.variance)));
+        let stiffness = rows / data.targets.count as f64 / 4.0;
+        // A constant column keeps a weight of 0.
+        let unit = |(own, penalty): (&Summary, &f64)| match own.least < own.greatest {
+            true => (own.mean, (stiffness * own.variance + penalty).sqrt().recip()),
+            false => (0.0, 0.0),
+        };
+        let (means, units) = columns
+            .iter()
+            .zip(&penalties)
+            .map(unit)
+            .chain([(0.0, stiffness.sqrt().recip())])
+            .unzip();
+        // With hardly any penalty the loss flattens long before the weights settle.
+        let tolerance = if penalty.standardised { 1e-6 } else { 1e-4 } * rows.sqrt();
+        Self {
+            data: merged(data).0,
+            scored,
+            penalties,
+            tolerance,
+            means,
+            units,
+            last: RefCell::default(),
+        }
     }
 
     pub fn minimise(&self, max_iterations: u64) -> Result<Vec<f64>> {
-        let solver = LBFGS::new(MoreThuenteLineSearch::new(), MEMORY)
-            .with_tolerance_grad(self.tolerance())?;
+        let solver =
+            LBFGS::new(MoreThuenteLineSearch::new(), MEMORY).with_tolerance_grad(self.tolerance)?;
         let start = Array1::zeros(self.units.len() * self.scored);
         let solved = Executor::new(self, solver)
             .configure(|state| state.param(start).max_iters(max_iterations))
@@ -85,7 +112,7 @@ impl<'a> Loss<'a> {
 
     pub fn is_least_at(&self, weights: &[f64]) -> bool {
         self.evaluate(weights).1.iter().map(|slope| slope * slope).sum::<f64>().sqrt()
-            <= self.tolerance()
+            <= self.tolerance
     }
 
     fn weights(&self, point: &Array1<f64>) -> Vec<f64> {
@@ -103,7 +130,8 @@ impl<'a> Loss<'a> {
 
     /// The loss of these weights, and its gradient in the solver's coordinates.
     fn evaluate(&self, weights: &[f64]) -> (f64, Vec<f64>) {
-        let Self { rows, labels, classes, scored, penalty, .. } = *self;
+        let (rows, copies, scored) = (&self.data.records, &self.data.weights, self.scored);
+        let &Classes { ref labels, count: classes } = &self.data.targets;
         let mut errors = vec![0.0; labels.len() * classes];
         let size = labels.len().div_ceil(PARTS).max(1024);
         let losses = errors.par_chunks_mut(size * classes).enumerate().map(|(part, errors)| {
@@ -111,16 +139,20 @@ impl<'a> Loss<'a> {
                 probabilities(rows.get(position), weights, scored, errors);
                 let right = errors[labels[position]];
                 errors[labels[position]] -= 1.0;
-                -right.max(f64::MIN_POSITIVE).ln()
+                let copies = f64::from(copies[position]);
+                errors.iter_mut().for_each(|error| *error *= copies);
+                -copies * right.max(f64::MIN_POSITIVE).ln()
             });
             each.sum::<f64>()
         });
         let mut loss: f64 = losses.collect::<Vec<_>>().iter().sum();
 
+        let mut gradient = Vec::with_capacity(weights.len());
+        for (own, penalty) in weights.chunks(scored).zip(&self.penalties) {
+            loss += penalty / 2.0 * own.iter().map(|weight| weight * weight).sum::<f64>();
+            gradient.extend(own.iter().map(|weight| penalty * weight));
+        }
         // Each thread has some columns to itself.
-        let (columns, _) = weights.split_at(weights.len() - scored);
-        loss += penalty / 2.0 * columns.iter().map(|w| w * w).sum::<f64>();
-        let mut gradient = Vec::from_iter(columns.iter().map(|w| penalty * w));
         let share = if scored > 4 {
             rows.nfeatures().div_ceil(rayon::current_num_threads())
         } else {
@@ -156,7 +188,7 @@ impl<'a> Loss<'a> {
     }
 }
 
-impl CostFunction for &Loss<'_> {
+impl CostFunction for &Loss {
     type Param = Array1<f64>;
     type Output = f64;
 
@@ -165,7 +197,7 @@ impl CostFunction for &Loss<'_> {
     }
 }
 
-impl Gradient for &Loss<'_> {
+impl Gradient for &Loss {
     type Param = Array1<f64>;
     type Gradient = Array1<f64>;
 

@@ -10,29 +10,30 @@ use linfa::{DatasetBase, Error};
 use linfa_logistic::{LogisticRegression, MultiLogisticRegression};
 use ndarray::{Array1, Axis, concatenate};
 use pipe_data::{Answer, Predictions};
-use pipe_engine::{Job, Stage};
+use pipe_engine::{Invalid, Job, Stage};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use loss::{Loss, probabilities};
+pub use loss::softmax;
+use loss::{Loss, Penalty, probabilities};
 
 use crate::arrays::{Arrays, Stored};
-use crate::learner::{self, Learner, Learning, Lesson, Solver, ensure_linfa_fits};
+use crate::learner::{Learner, Learning, Lesson, Solver, ensure_linfa_fits, unconverged};
 use crate::rows::{Answers, Classes, Labelled, Rows, predicts};
 
 /// Multinomial logistic regression, which minimises C times the rows' cross-entropy plus half the
-/// squared weights, as scikit-learn's does.
+/// squared weights, as scikit-learn's does. WEKA's preset penalises the weights of standardised columns
+/// instead, and only slightly, and gives the last class none.
 #[serde_inline_default]
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Logistic {
     #[serde(flatten)]
     learning: Learning,
-    /// C.
-    #[serde_inline_default(1.0)]
+    /// C. By default 1, or 5e7 for WEKA, which is its ridge of 1e-8.
     #[schemars(range(min = 1e-9, max = 1e12))]
-    cost: f64,
+    cost: Option<f64>,
     /// The most steps of L-BFGS.
     #[serde_inline_default(2000)]
     #[schemars(range(min = 1))]
@@ -46,8 +47,18 @@ impl Stage for Logistic {
     const KIND: &str = "learn.logistic";
     type Output = Predictions;
 
+    fn settle(&mut self) -> Result<(), Invalid> {
+        let weka = self.learning.settle();
+        self.cost.get_or_insert(if weka { 5e7 } else { 1.0 });
+        Invalid::unless(
+            !weka || self.solver == Solver::Default,
+            "solver",
+            "linfa cannot solve WEKA's problem",
+        )
+    }
+
     fn run(&self, job: &Job) -> Result<()> {
-        learner::run(self, job)
+        crate::run::run(self, job)
     }
 }
 
@@ -59,20 +70,25 @@ impl Learner for Logistic {
     }
 
     fn fit(&self, data: &Labelled, lesson: &mut Lesson) -> Result<Model> {
-        let Self { cost, max_iterations, solver, .. } = *self;
+        let Self { max_iterations, solver, .. } = *self;
+        let penalty = Penalty {
+            size: self.cost.unwrap_or(1.0).recip(),
+            standardised: self.learning.is_weka(),
+        };
         if solver == Solver::Linfa {
             let [rows, width, classes] =
                 [data.nsamples(), data.nfeatures(), data.targets.count].map(|n| n as f64);
             ensure_linfa_fits(rows * width + (4.0 * rows + 30.0 * width) * classes, 1)?;
         }
-        let model = Params { cost, max_iterations, solver }.fit(data)?;
-        lesson.unconverged((!model.converged).into(), 1);
+        let model = Params { penalty, max_iterations, solver }.fit(data)?;
+        (lesson.tick)(1.0);
+        lesson.findings.metrics.push(unconverged((!model.converged).into(), 1));
         Ok(model)
     }
 }
 
 struct Params {
-    cost: f64,
+    penalty: Penalty,
     max_iterations: u64,
     solver: Solver,
 }
@@ -94,12 +110,16 @@ impl Fit<Rows, Classes, Error> for Params {
         let labels =
             data.targets.labels.iter().map(|label| classes.partition_point(|class| class < label));
         let labels = labels.collect_vec();
-        // Two classes need one set of weights.
-        let scored = if classes.len() == 2 { 1 } else { classes.len() };
-        let loss = Loss::new(&data.records, &labels, [classes.len(), scored], self.cost.recip());
+        // Two classes need only one set of weights, and WEKA always leaves out the last.
+        let scored = classes.len() - usize::from(classes.len() == 2 || self.penalty.standardised);
+        let renumbered =
+            Labelled::new(data.records.clone(), Classes { labels, count: classes.len() });
+        let loss = Loss::new(&renumbered, scored, self.penalty);
         let weights = match self.solver {
             Solver::Default => loss.minimise(self.max_iterations),
-            Solver::Linfa => self.ask_linfa(&data.records, &labels, scored, loss.tolerance()),
+            Solver::Linfa => {
+                self.ask_linfa(&data.records, &renumbered.targets.labels, scored, loss.tolerance)
+            }
         };
         let weights = weights.map_err(|error| Error::Parameters(error.to_string()))?;
         Ok(Model {
@@ -121,7 +141,7 @@ impl Params {
         tolerance: f64,
     ) -> Result<Vec<f64>> {
         let data = DatasetBase::new(rows.to_array(), Array1::from(labels.to_vec()));
-        let (alpha, steps, tolerance) = (self.cost.recip(), self.max_iterations, tolerance / 10.0);
+        let (alpha, steps, tolerance) = (self.penalty.size, self.max_iterations, tolerance / 10.0);
         if scored == 1 {
             let params = LogisticRegression::new().alpha(alpha).max_iterations(steps);
             let model = params.gradient_tolerance(tolerance).fit(&data)?;
@@ -183,7 +203,11 @@ mod tests {
     #[test]
     fn either_solver_says_when_it_stopped_early() {
         for solver in [Solver::Default, Solver::Linfa] {
-            let params = Params { cost: 1.0, max_iterations: 2, solver };
+            let params = Params {
+                penalty: Penalty { size: 1.0, standardised: false },
+                max_iterations: 2,
+                solver,
+            };
             assert!(!params.fit(&clouds(1, [100, 3], false)).unwrap().converged);
         }
     }
@@ -195,7 +219,7 @@ mod tests {
         fn probabilities_are_linfas(seed: u64, sparse: bool, wordy: bool, classes in 2..5usize, cost in 0.05..5.0) {
             let data = if wordy { words } else { clouds }(seed, [100, classes], sparse);
             let [ours, theirs] = [Solver::Default, Solver::Linfa].map(|solver| {
-                let model = Params { cost, max_iterations: 1000, solver }.fit(&data).unwrap();
+                let model = Params { penalty: Penalty { size: cost, standardised: false }, max_iterations: 1000, solver }.fit(&data).unwrap();
                 assert!(model.converged);
                 model.answers(&data.records)
             });

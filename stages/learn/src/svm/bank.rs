@@ -42,8 +42,8 @@ impl Bank {
         Self { kernel, support, machines }
     }
 
-    /// What `decide` makes of each row's position and of all the machines' decision values for it.
-    pub fn map<T: Send>(&self, rows: &Rows, decide: impl Fn(usize, &[f32]) -> T + Sync) -> Vec<T> {
+    /// What `decide` makes of all the machines' decision values for each row.
+    pub fn map<T: Send>(&self, rows: &Rows, decide: impl Fn(&[f32]) -> T + Sync) -> Vec<T> {
         let blocks = (self.kernel == Kernel::Linear).then(|| self.blocks(rows));
         let support = Vec::from_iter(0..self.support.len() as u32);
         let decide = |values: &mut Vec<f32>, position| {
@@ -59,7 +59,7 @@ impl Bank {
                     }) as f32
                 }));
             }
-            decide(position, values)
+            decide(values)
         };
         (0..rows.nsamples()).into_par_iter().map_init(Vec::new, decide).collect()
     }

@@ -1,102 +1,22 @@
 //! Dual coordinate descent for the linear kernel on sparse rows, with explicit weights.
 //!
 //! Users share queries, so at a high cost many coefficients have far to go. Four things shorten the
-//! way: equal rows are one variable even across sides; the bias and any column that most rows have
+//! way: equal rows are one variable even across sides; the bias and any column that nearly all have
 //! are only loosely coupled to the coefficients, and catch up between epochs; rows that are safely
 //! at a bound are set aside; and epochs gain momentum.
-
-use std::collections::HashMap;
 
 use itertools::{Itertools, izip};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
+use rustc_hash::FxHashMap;
 
 use super::machine::{Bracket, Machine, Params};
-use crate::rows::Rows;
-
-/// How much the bias and a crowded column count in a step, where a word counts 1.
-const BIAS_COUPLING: f64 = 0.1;
-const CROWDED_COUPLING: f64 = 0.02;
+use super::packed::{BIAS_COUPLING, CROWDED_COUPLING, Packed};
 
 const EPOCHS_BEFORE_MOMENTUM: usize = 60;
 const EPOCHS_BETWEEN_SURVEYS: usize = 500;
-const MAX_EPOCHS: usize = 200_000;
-
-/// Distinct rows over the columns that they share. The bias is column 0, and the crowded follow.
-pub struct Packed {
-    /// For each of the problem's rows, its place among the distinct ones.
-    places: Vec<u32>,
-    ids: Vec<u32>,
-    starts: Vec<u32>,
-    /// The loose columns are scaled by the root of their coupling, and the crowded are centred.
-    entries: Vec<(u32, f32)>,
-    /// The squared norm of a row's columns that no other has. Those need no weights.
-    private: Vec<f64>,
-    /// The mean of each loose column.
-    means: Vec<f64>,
-    width: usize,
-}
-
-impl Packed {
-    pub fn new(rows: &Rows) -> Self {
-        let matrix = &rows.matrix;
-        let (mut ids, mut seen) = (Vec::new(), HashMap::<_, _, Quick>::default());
-        let places = rows.ids.iter().map(|&id| {
-            *seen.entry(matrix.twins()[id as usize]).or_insert_with_key(|&twin| {
-                ids.push(twin);
-                ids.len() as u32 - 1
-            })
-        });
-        let places = places.collect();
-
-        // For each column, its rows and sum, and then its new number.
-        let mut columns = indexmap::IndexMap::<_, (usize, f64, u32), Quick>::default();
-        for (column, value) in ids.iter().flat_map(|&id| matrix.row(id).entries()) {
-            let (count, sum, _) = columns.entry(column).or_default();
-            (*count, *sum) = (*count + 1, *sum + f64::from(value));
-        }
-        let is_crowded = |count: usize| count > 1 && 2 * count > ids.len();
-        let (mut crowded, mut means) = (Vec::new(), vec![0.0]);
-        for (&column, (_, sum, _)) in columns.iter().filter(|(_, own)| is_crowded(own.0)) {
-            crowded.push(column as u32);
-            means.push(sum / ids.len() as f64);
-        }
-        let mut width = means.len();
-        for (_, _, number) in columns.values_mut().filter(|own| own.0 > 1 && !is_crowded(own.0)) {
-            *number = width as u32;
-            width += 1;
-        }
-
-        let (mut starts, mut entries, mut private) = (vec![0], Vec::new(), Vec::new());
-        for row in ids.iter().map(|&id| matrix.row(id)) {
-            entries.push((0, BIAS_COUPLING.sqrt() as f32));
-            for (number, &column, mean) in izip!(1.., &crowded, &means[1..]) {
-                entries.push((
-                    number,
-                    ((f64::from(row.get(column)) - mean) * CROWDED_COUPLING.sqrt()) as f32,
-                ));
-            }
-            let mut own = 0.0;
-            for (column, value) in row.entries() {
-                match columns[&column] {
-                    (1, ..) => own += f64::from(value).powi(2),
-                    (_, _, 0) => {}
-                    (_, _, number) => entries.push((number, value)),
-                }
-            }
-            private.push(own);
-            starts.push(entries.len() as u32);
-        }
-        Self { places, ids, starts, entries, private, means, width }
-    }
-
-    fn row(&self, place: usize) -> &[(u32, f32)] {
-        &self.entries[self.starts[place] as usize..self.starts[place + 1] as usize]
-    }
-}
-
-type Quick = rustc_hash::FxBuildHasher;
+const MAX_EPOCHS: usize = 50_000;
 
 /// The coefficient of a distinct row: that of its positive copies, less that of its negative ones.
 #[derive(Clone, Copy, Default)]
@@ -187,15 +107,15 @@ pub fn solve(params: &Params, packed: &Packed, sides: &[bool]) -> Machine {
     let mut descent = Descent {
         packed,
         variables,
-        weights: vec![0.0; packed.width],
-        anchors: vec![0.0; packed.means.len()],
+        weights: Vec::new(),
+        anchors: Vec::new(),
         epochs: 0,
         rng: Xoshiro256PlusPlus::seed_from_u64(0),
     };
     // Most rows of a lopsided problem are content with the bias alone.
     let positives = sides.iter().filter(|&&side| side).count();
-    descent.anchors[0] = (2.0 * positives as f64 / sides.len() as f64 - 1.0) / BIAS_COUPLING.sqrt();
-    descent.weights[0] = descent.anchors[0];
+    let bias = 2.0 * positives as f64 / sides.len() as f64 - 1.0;
+    descent.start_from(params.start.unwrap_or(&Machine { bias, ..Machine::default() }));
 
     let mut goal = 0.5;
     loop {
@@ -216,6 +136,30 @@ pub fn solve(params: &Params, packed: &Packed, sides: &[bool]) -> Machine {
 }
 
 impl<'a> Descent<'a> {
+    fn start_from(&mut self, machine: &Machine) {
+        let known: FxHashMap<_, _> = izip!(&machine.rows, &machine.coefficients).collect();
+        for (variable, id) in izip!(&mut self.variables, &self.packed.ids) {
+            variable.value =
+                known.get(id).map_or(0.0, |value| value.clamp(variable.low, variable.high));
+        }
+        let centring;
+        (self.weights, centring) = self.true_weights(&self.variables);
+        self.weights[0] = (machine.bias + centring) / BIAS_COUPLING.sqrt();
+        self.anchors = self.weights[..self.packed.means.len()].to_vec();
+    }
+
+    /// With every column fully coupled and no bias, and what centring takes from a decision value.
+    fn true_weights(&self, variables: &[Variable]) -> (Vec<f64>, f64) {
+        let (packed, mut weights) = (self.packed, vec![0.0; self.packed.width]);
+        for (place, variable) in variables.iter().enumerate().filter(|(_, v)| v.value != 0.0) {
+            add(&mut weights, packed.row(place), variable.value);
+        }
+        weights[0] = 0.0;
+        weights[1..packed.means.len()].iter_mut().for_each(|weight| *weight /= CROWDED_COUPLING);
+        let centring: f64 = izip!(&weights, &packed.means).map(|(w, mean)| w * mean).sum();
+        (weights, centring * CROWDED_COUPLING.sqrt())
+    }
+
     /// The rows that are not safely at rest, and the violation over all rows.
     fn survey(&self, goal: f64) -> (Vec<Active<'a>>, f64) {
         let (mut active, mut bracket) = (Vec::new(), Bracket::OPEN);
@@ -309,22 +253,16 @@ impl<'a> Descent<'a> {
             }
         }
 
-        let mut weights = vec![0.0; packed.width];
-        for (place, variable) in variables.iter().enumerate().filter(|(_, v)| v.value != 0.0) {
-            add(&mut weights, packed.row(place), variable.value);
-        }
-        weights[0] = 0.0;
-        weights[1..packed.means.len()].iter_mut().for_each(|weight| *weight /= CROWDED_COUPLING);
+        let (weights, centring) = self.true_weights(&variables);
         let mut bracket = Bracket::OPEN;
         for (place, (variable, private)) in izip!(&variables, &packed.private).enumerate() {
             let [least, greatest] =
                 variable.ends(dot(&weights, packed.row(place)) + private * variable.value);
             bracket.narrow(least, greatest);
         }
-        let centring: f64 = izip!(&weights, &packed.means).map(|(w, mean)| w * mean).sum();
         Machine::new(
             izip!(&packed.ids, &variables).map(|(&id, variable)| (id, variable.value)),
-            bracket.bias() - centring * CROWDED_COUPLING.sqrt(),
+            bracket.bias() - centring,
             bracket.violation() < tolerance && excess.abs() < 1e-9,
         )
     }

@@ -11,13 +11,14 @@ use linfa::{DatasetBase, Error};
 use ndarray::Array1;
 
 use super::kernel::Kernel;
+use super::packed::Packed;
 use super::{descent, smo};
 use crate::learner::Solver;
 use crate::rows::Rows;
 
 /// Rows that one or more machines learn from, with what their solver needs worked out once.
 #[derive(Clone)]
-pub struct Contested(Arc<(Rows, OnceLock<descent::Packed>)>);
+pub struct Contested(Arc<(Rows, OnceLock<Packed>)>);
 
 impl Contested {
     pub fn new(rows: Rows) -> Self {
@@ -41,13 +42,15 @@ impl Records for Contested {
 pub type Sides = DatasetBase<Contested, Vec<bool>>;
 
 #[derive(Clone, Copy)]
-pub struct Params {
+pub struct Params<'a> {
     pub kernel: Kernel,
     pub cost: f64,
     /// Whether both sides weigh the same in all, however many rows each has.
     pub balanced: bool,
     pub tolerance: f64,
     pub solver: Solver,
+    /// The solution of a similar problem on the same matrix, which a solver may start from.
+    pub start: Option<&'a Machine>,
 }
 
 /// Its decision value for x is `bias` plus each coefficient times the kernel of x and its row.
@@ -69,7 +72,7 @@ impl Machine {
     }
 }
 
-impl Params {
+impl Params<'_> {
     /// The cost of a negative row, and of a positive one.
     pub fn costs(&self, sides: &[bool]) -> [f64; 2] {
         [false, true].map(|side| match self.balanced {
@@ -98,7 +101,7 @@ impl Params {
     }
 }
 
-impl Fit<Contested, Vec<bool>, Error> for Params {
+impl Fit<Contested, Vec<bool>, Error> for Params<'_> {
     type Object = Machine;
 
     fn fit(&self, data: &Sides) -> Result<Machine, Error> {
@@ -106,7 +109,9 @@ impl Fit<Contested, Vec<bool>, Error> for Params {
         match (self.solver, self.kernel) {
             (Solver::Linfa, _) => self.ask_linfa(rows, sides),
             (_, Kernel::Linear) if rows.matrix.is_sparse() => {
-                Ok(descent::solve(self, packed.get_or_init(|| descent::Packed::new(rows)), sides))
+                let machine = descent::solve(self, packed.get_or_init(|| Packed::new(rows)), sides);
+                // Descent is quick on words but not sure to converge, and SMO is the reverse.
+                Ok(if machine.converged { machine } else { smo::solve(self, rows, sides) })
             }
             _ => Ok(smo::solve(self, rows, sides)),
         }
@@ -184,8 +189,8 @@ mod tests {
             && offsets.iter().all(|d| (d - offsets[0]).abs() < 0.02)
     }
 
-    fn params(kernel: Kernel, cost: f64, balanced: bool) -> Params {
-        Params { kernel, cost, balanced, tolerance: 1e-5, solver: Solver::Default }
+    fn params(kernel: Kernel, cost: f64, balanced: bool) -> Params<'static> {
+        Params { start: None, kernel, cost, balanced, tolerance: 1e-5, solver: Solver::Default }
     }
 
     #[test]

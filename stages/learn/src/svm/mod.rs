@@ -5,15 +5,15 @@ mod descent;
 mod kernel;
 mod machine;
 mod multiclass;
+mod packed;
 mod smo;
-
-use std::sync::Mutex;
+mod together;
 
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 use linfa::dataset::Records;
 use linfa::traits::Fit;
-use pipe_data::{Predictions, Random};
+use pipe_data::{Predictions, Random, Solution};
 use pipe_engine::{Invalid, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,9 @@ use machine::Params;
 use multiclass::{Model, Multiclass, Rule};
 
 use crate::grid::GridSearch;
-use crate::learner::{self, Learner, Learning, Lesson, Solver, ensure_linfa_fits};
+use crate::learner::{
+    Learner, Learning, Lesson, Overlapping, Solver, Tick, ensure_linfa_fits, unconverged,
+};
 use crate::rows::Labelled;
 
 /// A support vector machine, solving LIBSVM's problem to LIBSVM's stopping test. Given several
@@ -48,7 +50,7 @@ pub struct Svm {
     /// Which machines are fitted.
     #[serde_inline_default(Scheme::Ava)]
     multiclass: Scheme,
-    /// For `ova`, how the machines choose a class. By default `margin`.
+    /// For `ova`, how the machines choose a class. By default `margin`, or `vote` for WEKA.
     decision: Option<Decision>,
     /// How much each row counts.
     #[serde_inline_default(ClassWeights::None)]
@@ -111,12 +113,13 @@ impl Stage for Svm {
     type Output = Predictions;
 
     fn settle(&mut self) -> Result<(), Invalid> {
+        let weka = self.learning.settle();
         Invalid::unless(!self.cost.is_empty(), "cost", "`cost` needs a value")?;
         let fits =
             self.gamma.as_ref().is_none_or(|g| !g.is_empty() && self.kernel == KernelName::Rbf);
         Invalid::unless(fits, "gamma", "`gamma` needs a value, and `kernel = \"rbf\"`")?;
         if self.multiclass == Scheme::Ova {
-            self.decision.get_or_insert(Decision::Margin);
+            self.decision.get_or_insert(if weka { Decision::Vote } else { Decision::Margin });
             return Ok(());
         }
         Invalid::unless(
@@ -127,7 +130,7 @@ impl Stage for Svm {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        learner::run(self, job)
+        crate::run::run(self, job)
     }
 }
 
@@ -142,7 +145,7 @@ impl Svm {
     }
 
     /// Every setting to try, costs outermost.
-    fn grid(&self, columns: usize) -> Vec<Params> {
+    fn grid(&self, columns: usize) -> Vec<Params<'static>> {
         let gammas = self.gamma.clone().unwrap_or(vec![1.0 / columns as f64]);
         let params = iproduct!(&self.cost, gammas).map(|(&cost, gamma)| Params {
             kernel: if self.kernel == KernelName::Rbf {
@@ -154,6 +157,7 @@ impl Svm {
             balanced: self.class_weights == ClassWeights::Balanced,
             tolerance: self.tolerance,
             solver: self.solver,
+            start: None,
         });
         params.collect()
     }
@@ -177,20 +181,17 @@ impl Learner for Svm {
         }
         let grid = self.grid(data.nfeatures());
         let fits = if grid.len() > 1 { grid.len() * self.folds + 1 } else { 1 };
-        let (done, progress) = (Mutex::new(0.0), lesson.progress);
-        let tick = |share: f64| {
-            let mut done = done.lock().expect("nothing panics under this lock");
-            *done += share / fits as f64;
-            progress(*done);
-        };
-        let candidate = |&binary: &Params| Multiclass {
+        let (tick, rule) = (lesson.tick, self.rule());
+        let tick = &|share| tick(share / fits as f64);
+        let binaries = grid.iter().map(|&params| move |_| params).collect_vec();
+        let candidates = grid.iter().zip(&binaries).map(|(params, binary)| Multiclass {
             binary,
-            kernel: binary.kernel,
-            rule: self.rule(),
-            tick: &tick,
-        };
+            kernel: params.kernel,
+            rule,
+            tick,
+        });
         let search = GridSearch {
-            candidates: &grid.iter().map(candidate).collect_vec(),
+            candidates: &candidates.collect_vec(),
             folds: self.folds,
             unscored: lesson.unmonitored,
             rng: self.random.rng::<Self>(&lesson.problem.to_string()),
@@ -209,10 +210,15 @@ impl Learner for Svm {
             });
         lesson.findings.add_rows("grid", &["cost", "gamma", "score", "chosen"], rows);
         let machines = &searched.model.bank.machines;
-        lesson.unconverged(
-            machines.iter().filter(|machine| !machine.converged).count(),
-            machines.len(),
-        );
+        let stopped = machines.iter().filter(|machine| !machine.converged).count();
+        lesson.findings.metrics.push(unconverged(stopped, machines.len()));
         Ok(searched.model)
+    }
+
+    /// Only the linear kernel is blind to the words that a problem's own training rows lack.
+    fn solve_together(&self, problems: &Overlapping, tick: Tick) -> Option<Result<Vec<Solution>>> {
+        let [params] = self.grid(problems.data.nfeatures())[..] else { return None };
+        let shares = params.kernel == Kernel::Linear && self.solver == Solver::Default;
+        shares.then(|| together::solve(params, self.rule(), problems, tick))
     }
 }

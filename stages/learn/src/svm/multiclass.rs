@@ -11,6 +11,7 @@ use super::bank::Bank;
 use super::kernel::Kernel;
 use super::machine::{Contested, Machine, Sides};
 use crate::arrays::{Arrays, Stored};
+use crate::learner::Tick;
 use crate::rows::{Answers, Classes, Labelled, Rows, predicts};
 
 /// Which machines there are, and how they choose a class. The first class wins any tie.
@@ -29,11 +30,11 @@ pub enum Rule {
 const RULES: [Rule; 4] = [Rule::Pairs, Rule::Margin, Rule::Claim, Rule::ClaimOrAbstain];
 
 pub struct Multiclass<'a, P> {
-    pub binary: P,
+    /// What fits a machine whose positive side is this class.
+    pub binary: &'a (dyn Fn(usize) -> P + Sync),
     pub kernel: Kernel,
     pub rule: Rule,
-    /// Is told the share of the machines that one is, when it is done.
-    pub tick: &'a (dyn Fn(f64) + Sync),
+    pub tick: Tick<'a>,
 }
 
 pub struct Model {
@@ -43,69 +44,121 @@ pub struct Model {
     pub bank: Bank,
 }
 
-impl<P> Fit<Rows, Classes, Error> for Multiclass<'_, P>
-where
-    P: Fit<Contested, Vec<bool>, Error, Object = Machine> + Sync,
-{
-    type Object = Model;
-
-    fn fit(&self, data: &Labelled) -> Result<Model, Error> {
+impl<P: Fit<Contested, Vec<bool>, Error, Object = Machine>> Multiclass<'_, P> {
+    /// Over the rows of the data's own matrix.
+    pub fn machines(&self, data: &Labelled) -> Result<Vec<Machine>, Error> {
         let (rows, labels) = (&data.records, &data.targets.labels);
         let (classes, members) = (data.targets.present(), data.targets.members());
-        let fit = |sides: Sides, machines: usize| {
-            self.binary.fit(&sides).inspect(|_| (self.tick)(1.0 / machines as f64))
+        let fit = |class: usize, sides: Sides, machines: usize| {
+            (self.binary)(class).fit(&sides).inspect(|_| (self.tick)(1.0 / machines as f64))
         };
-        let machines: Result<_, _> = if self.rule == Rule::Pairs {
+        if self.rule == Rule::Pairs {
             let pairs = classes.iter().tuple_combinations().collect_vec();
             let fit = |&(&first, &second): &(&usize, &usize)| {
                 let both = || members[first].iter().chain(&members[second]).copied();
                 let sides = both().map(|position| labels[position] == first).collect();
-                fit(Sides::new(Contested::new(rows.subset(both())), sides), pairs.len())
+                fit(first, Sides::new(Contested::new(rows.subset(both())), sides), pairs.len())
             };
             // Machines differ much in size, so threads take few at a time.
             pairs.par_iter().with_max_len(16).map(fit).collect()
         } else if classes.len() > 1 {
             let all = Contested::new(rows.clone());
             let sides = |class: usize| labels.iter().map(|&own| own == class).collect();
-            let fit = |&class| fit(Sides::new(all.clone(), sides(class)), classes.len());
+            let fit = |&class| fit(class, Sides::new(all.clone(), sides(class)), classes.len());
             classes.par_iter().with_max_len(1).map(fit).collect()
         } else {
             Ok(vec![Machine { bias: 1.0, converged: true, ..Machine::default() }])
-        };
+        }
+    }
+}
+
+impl<P: Fit<Contested, Vec<bool>, Error, Object = Machine>> Fit<Rows, Classes, Error>
+    for Multiclass<'_, P>
+{
+    type Object = Model;
+
+    fn fit(&self, data: &Labelled) -> Result<Model, Error> {
         Ok(Model {
             rule: self.rule,
-            classes: classes.into_iter().map(|class| class as u32).collect(),
-            bank: Bank::new(self.kernel, &rows.matrix, machines?),
+            classes: data.targets.present().into_iter().map(|class| class as u32).collect(),
+            bank: Bank::new(self.kernel, &data.records.matrix, self.machines(data)?),
         })
     }
 }
 
 impl Model {
     fn answers(&self, rows: &Rows) -> Answers {
-        self.bank.map(rows, |_, values| {
+        let everyone = vec![1; self.classes.len()];
+        self.bank.map(rows, |values| {
             let claim = || values.iter().position(|&value| value > 0.0);
             let mut answer = match self.rule {
-                Rule::Pairs => Answer::by_scores(&votes(values, self.classes.len())),
+                Rule::Pairs => Answer::by_scores(&votes(values, &everyone)),
                 Rule::Margin => Answer::by_scores(values),
                 Rule::Claim => Answer::only(claim().unwrap_or(0)),
                 Rule::ClaimOrAbstain => claim().map(Answer::only).unwrap_or_default(),
             };
-            answer.ranking.to_mut().iter_mut().for_each(|own| *own = self.classes[*own as usize]);
+            self.name(&mut answer);
             answer
+        })
+    }
+
+    fn name(&self, answer: &mut Answer) {
+        answer.ranking.to_mut().iter_mut().for_each(|own| *own = self.classes[*own as usize]);
+    }
+
+    /// For each row, what pairs would answer if there were only the `core` and each set of `extras`.
+    pub fn answers_among(
+        &self,
+        rows: &Rows,
+        core: &[usize],
+        extras: &[Vec<usize>],
+    ) -> Vec<Answers> {
+        let count = self.classes.len();
+        let in_core =
+            self.classes.iter().map(|&class| core.contains(&(class as usize)).into()).collect_vec();
+        let place =
+            |&class: &usize| self.classes.partition_point(|&other| (other as usize) < class);
+        let extras = extras.iter().map(|own| own.iter().map(place).collect_vec()).collect_vec();
+        self.bank.map(rows, |values| {
+            let value = |first: usize, second: usize| {
+                values[first * count - first * (first + 3) / 2 + second - 1]
+            };
+            let against_core = votes(values, &in_core);
+            let answers = extras.iter().map(|extras| {
+                // A class that is absent scores 0, and one that is present one more than its votes.
+                let (mut scores, mut present) = (against_core.clone(), in_core.clone());
+                for &extra in extras {
+                    present[extra] = 1;
+                    (0..extra)
+                        .for_each(|class| scores[class] += u32::from(value(class, extra) > 0.0));
+                    (extra + 1..count)
+                        .for_each(|class| scores[class] += u32::from(value(extra, class) <= 0.0));
+                }
+                izip!(&mut scores, present)
+                    .for_each(|(score, present)| *score = (*score + 1) * present);
+                let mut answer = Answer::by_scores(&scores);
+                answer.ranking.to_mut().retain(|&class| scores[class as usize] > 0);
+                self.name(&mut answer);
+                answer
+            });
+            answers.collect()
         })
     }
 }
 
 predicts!(Model);
 
-/// A value above zero is a vote for the first of its pair.
-fn votes(mut values: &[f32], classes: usize) -> Vec<u32> {
-    let mut votes = vec![0; classes];
-    for first in 0..classes {
-        let own = values.split_off(..classes - first - 1).expect("a value for each pair");
+/// Each class's wins over those marked 1 in `rivals`. A value above zero is a win for the first of
+/// its pair.
+fn votes(mut values: &[f32], rivals: &[u32]) -> Vec<u32> {
+    let mut votes = vec![0; rivals.len()];
+    for (first, &counts) in rivals.iter().enumerate() {
+        let own = values.split_off(..rivals.len() - first - 1).expect("a value for each pair");
         izip!(&mut votes[first + 1..], own)
-            .for_each(|(second, &value)| *second += u32::from(value <= 0.0));
-        votes[first] += own.iter().map(|&value| u32::from(value > 0.0)).sum::<u32>();
+            .for_each(|(second, &value)| *second += counts & u32::from(value <= 0.0));
+        votes[first] += izip!(own, &rivals[first + 1..])
+            .map(|(&value, counts)| counts & u32::from(value > 0.0))
+            .sum::<u32>();
     }
     votes
 }

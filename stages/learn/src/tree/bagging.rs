@@ -1,7 +1,5 @@
 //! Many trees, each on its own draw of the rows.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
 use linfa::Error;
 use linfa::dataset::Records;
 use linfa::traits::Fit;
@@ -13,14 +11,15 @@ use rayon::prelude::*;
 use super::grow::{Grown, Params, Sample};
 use super::model::Tree;
 use super::ranked::Ranked;
-use crate::rows::{Classes, Labelled, Rows};
+use crate::learner::Tick;
+use crate::rows::{Classes, Labelled, Rows, merged};
 
 pub struct Bagging<'a> {
     /// One for each tree.
     pub params: Vec<Params>,
     /// Whether each draws as many rows as there are, with replacement. Otherwise it has them all.
     pub bootstrap: bool,
-    pub progress: &'a (dyn Fn(f64) + Sync),
+    pub tick: Tick<'a>,
 }
 
 pub struct Bagged {
@@ -33,14 +32,18 @@ impl Fit<Rows, Classes, Error> for Bagging<'_> {
     type Object = Bagged;
 
     fn fit(&self, data: &Labelled) -> Result<Bagged, Error> {
-        let (ranked, done) = (Ranked::new(&data.records), AtomicUsize::new(0));
+        let (data, places) = merged(data);
+        let ranked = Ranked::new(&data.records);
         let grow = |params: &Params| {
-            let (mut params, mut sample) = (params.clone(), Sample::new(&ranked, &data.targets));
-            if self.bootstrap {
-                sample = sample.with_weights(draw(data.nsamples(), &mut params.rng));
-            }
-            let Grown { tree, gains } = params.fit(&sample)?;
-            (self.progress)((done.fetch_add(1, Relaxed) + 1) as f64 / self.params.len() as f64);
+            let mut params = params.clone();
+            let weights = if self.bootstrap {
+                draw(&places, data.nsamples(), &mut params.rng)
+            } else {
+                data.weights.clone()
+            };
+            let Grown { tree, gains } =
+                params.fit(&Sample::new(&ranked, &data.targets).with_weights(weights))?;
+            (self.tick)(1.0 / self.params.len() as f64);
             let total: f64 = gains.iter().sum();
             let shares = tree.columns.iter().zip(gains).filter(|(_, gain)| *gain > 0.0);
             let shares =
@@ -57,8 +60,9 @@ impl Fit<Rows, Classes, Error> for Bagging<'_> {
     }
 }
 
-fn draw(rows: usize, rng: &mut Rng) -> Array1<f32> {
-    let mut weights = Array1::zeros(rows);
-    (0..rows).for_each(|_| weights[rng.random_range(0..rows)] += 1.0);
+/// How often each of the `merged` rows is drawn, given the place among them of each row.
+fn draw(places: &[usize], merged: usize, rng: &mut Rng) -> Array1<f32> {
+    let mut weights = Array1::zeros(merged);
+    places.iter().for_each(|_| weights[places[rng.random_range(0..places.len())]] += 1.0);
     weights
 }

@@ -24,6 +24,8 @@ pub struct Params {
     pub criterion: Criterion,
     pub max_depth: Option<usize>,
     pub min_leaf: u32,
+    /// What a split must gain for each row of its node.
+    pub min_gain: f64,
     /// How many columns are drawn for a node. More are, until one can split it.
     pub columns: usize,
     pub solver: Solver,
@@ -81,8 +83,12 @@ impl Params {
         root: T,
         mut choose: impl FnMut(T, &[Member], &mut Splitter) -> Option<Branch<T>>,
     ) -> Grown {
-        let mut splitter =
-            Splitter::new(self.criterion, self.min_leaf, [sample.nsamples(), sample.targets.count]);
+        let weight = members.iter().map(|member| member.weight as usize).sum();
+        let mut splitter = Splitter::new(
+            self.criterion,
+            self.min_leaf,
+            [sample.nsamples(), sample.targets.count, weight],
+        );
         let (mut tree, mut gains) = (Tree::new(), vec![0.0]);
         let mut open = vec![(0, 0..members.len(), root)];
         while let Some((node, span, told)) = open.pop() {
@@ -146,8 +152,10 @@ struct Chooser<'a> {
 impl Chooser<'_> {
     fn choose(&mut self, members: &[Member], splitter: &mut Splitter) -> Option<(u32, Split)> {
         let Self { params, ranked, rng, order } = self;
+        let least = params.min_gain * f64::from(splitter.weight);
         let mut split = |column: u32| {
-            Some((column, splitter.split(&ranked.columns[column as usize], members)?))
+            let split = splitter.split(&ranked.columns[column as usize], members)?;
+            (split.gain > least).then_some((column, split))
         };
         let sparse = ranked.rows.matrix.is_sparse();
         let held = || {
@@ -198,7 +206,9 @@ mod tests {
         let weights = (0..data.nsamples()).map(|row| (row % 3) as f32).collect();
         let ranked = Ranked::new(&data.records);
         let sample = Sample::new(&ranked, &data.targets).with_weights(weights);
-        Params { criterion, max_depth, min_leaf: 1, columns, solver, rng }.fit(&sample).unwrap()
+        Params { criterion, max_depth, min_leaf: 1, min_gain: -1.0, columns, solver, rng }
+            .fit(&sample)
+            .unwrap()
     }
 
     proptest! {

@@ -19,20 +19,20 @@ use serde_json::json;
 
 use bagging::{Bagged, Bagging};
 use model::{Fingerprints, Forest};
+pub use ranked::Ranked;
 use split::Criterion;
 
-use crate::learner::{self, Learner, Learning, Lesson, Solver, ensure_linfa_fits};
+use crate::learner::{Learner, Learning, Lesson, Solver, ensure_linfa_fits};
 use crate::rows::Labelled;
 
 /// How a tree is grown.
 #[serde_inline_default]
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct Growth {
-    /// What a split reduces.
-    #[serde_inline_default(Criterion::Gini)]
-    criterion: Criterion,
+    /// What a split reduces. By default `gini`, or `entropy` for WEKA.
+    criterion: Option<Criterion>,
     /// How many columns are drawn for each split; more are, until one can split. By default all for
-    /// a tree, and the square root for a forest. linfa always takes all.
+    /// a tree and the square root for a forest, or for WEKA 1 + log2(columns + 1). linfa takes all.
     #[schemars(range(min = 1))]
     columns_per_split: Option<usize>,
     /// The most splits from the root to a leaf. By default there is no limit.
@@ -50,14 +50,16 @@ struct Growth {
 }
 
 impl Growth {
-    fn settle(&self) -> Result<(), Invalid> {
+    fn settle(&mut self, weka: bool) -> Result<(), Invalid> {
+        self.criterion.get_or_insert(if weka { Criterion::Entropy } else { Criterion::Gini });
         let drawable = self.solver != Solver::Linfa || self.columns_per_split.is_none();
         Invalid::unless(drawable, "columns_per_split", "linfa's trees always take all columns")
     }
 
     /// `trees` on bootstrap samples, or else one on all rows. Notes the columns' importances.
-    fn grow<S: Stage>(
+    fn grow<S: Learner>(
         &self,
+        stage: &S,
         trees: Option<usize>,
         data: &Labelled,
         lesson: &mut Lesson,
@@ -67,28 +69,34 @@ impl Growth {
             // The rows, and each column again as sorted pairs.
             ensure_linfa_fits(3.0 * rows as f64 * width as f64, trees.unwrap_or(1))?;
         }
-        let columns = self.columns_per_split.unwrap_or(trees.map_or(width, |_| width.isqrt()));
+        let weka = stage.learning().is_weka();
+        let usual = if weka {
+            width.min(1 + (width + 1).ilog2() as usize)
+        } else {
+            trees.map_or(width, |_| width.isqrt())
+        };
+        let columns = self.columns_per_split.unwrap_or(usual);
         ensure!(columns <= width, "`columns_per_split` is {columns}, but there are only {width}");
-        let Self { criterion, max_depth, min_leaf, solver, .. } = *self;
+        let Self { max_depth, min_leaf, solver, .. } = *self;
+        let criterion = self.criterion.unwrap_or(Criterion::Gini);
+        // WEKA wants a millionth of a bit from a split; scikit-learn takes one that gains nothing.
+        let min_gain = if weka { 1e-6 * std::f64::consts::LN_2 } else { -1.0 };
         let params = (0..trees.unwrap_or(1)).map(|tree| {
             let rng = self.random.rng::<S>(&format!("{} {tree}", lesson.problem));
-            grow::Params { criterion, max_depth, min_leaf, columns, solver, rng }
+            grow::Params { criterion, max_depth, min_leaf, min_gain, columns, solver, rng }
         });
-        let bagging = Bagging {
-            params: params.collect(),
-            bootstrap: trees.is_some(),
-            progress: lesson.progress,
-        };
+        let bagging =
+            Bagging { params: params.collect(), bootstrap: trees.is_some(), tick: lesson.tick };
         let Bagged { trees, importances } = bagging.fit(data)?;
         let ranked = importances.iter().enumerate().sorted_by(|a, b| b.1.total_cmp(a.1));
-        let rows =
-            ranked.map(|(column, share)| vec![json!(lesson.shape.name(column)), json!(share)]);
+        let rows = ranked
+            .filter_map(|(column, share)| Some(vec![json!((lesson.name)(column)?), json!(share)]));
         lesson.findings.add_rows("importances", &["feature", "importance"], rows);
         Ok(Forest { trees, classes: data.targets.count, fingerprints: None })
     }
 }
 
-/// One decision tree, by default grown until its leaves are pure.
+/// One decision tree, by default grown until its leaves are pure. WEKA's preset is its RandomTree.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct DecisionTree {
     #[serde(flatten)]
@@ -102,11 +110,11 @@ impl Stage for DecisionTree {
     type Output = Predictions;
 
     fn settle(&mut self) -> Result<(), Invalid> {
-        self.growth.settle()
+        self.growth.settle(self.learning.settle())
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        learner::run(self, job)
+        crate::run::run(self, job)
     }
 }
 
@@ -118,7 +126,7 @@ impl Learner for DecisionTree {
     }
 
     fn fit(&self, data: &Labelled, lesson: &mut Lesson) -> Result<Forest> {
-        self.growth.grow::<Self>(None, data, lesson)
+        self.growth.grow(self, None, data, lesson)
     }
 }
 
@@ -128,10 +136,9 @@ impl Learner for DecisionTree {
 pub struct RandomForest {
     #[serde(flatten)]
     learning: Learning,
-    /// How many trees to grow, each on a bootstrap sample.
-    #[serde_inline_default(1000)]
+    /// How many trees to grow, each on a bootstrap sample. By default 1,000, or 10 for WEKA.
     #[schemars(range(min = 1, max = 100_000))]
-    trees: usize,
+    trees: Option<usize>,
     /// How they choose a class.
     #[serde_inline_default(Decision::Vote)]
     decision: Decision,
@@ -157,17 +164,18 @@ impl Stage for RandomForest {
     type Output = Predictions;
 
     fn settle(&mut self) -> Result<(), Invalid> {
+        self.trees.get_or_insert(if self.learning.is_weka() { 10 } else { 1000 });
         if self.decision == Decision::Unanimous {
             self.neighbours.get_or_insert(3);
         } else {
             let message = "`neighbours` needs `decision = \"unanimous\"`";
             Invalid::unless(self.neighbours.is_none(), "neighbours", message)?;
         }
-        self.growth.settle()
+        self.growth.settle(self.learning.settle())
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        learner::run(self, job)
+        crate::run::run(self, job)
     }
 }
 
@@ -179,7 +187,7 @@ impl Learner for RandomForest {
     }
 
     fn fit(&self, data: &Labelled, lesson: &mut Lesson) -> Result<Forest> {
-        let forest = self.growth.grow::<Self>(Some(self.trees), data, lesson)?;
+        let forest = self.growth.grow(self, self.trees, data, lesson)?;
         let known = |k| Fingerprints::new(&forest.trees, data, k, lesson.unmonitored);
         Ok(Forest { fingerprints: self.neighbours.map(known), ..forest })
     }

@@ -61,8 +61,8 @@ pub struct Splitter {
 }
 
 impl Splitter {
-    pub fn new(criterion: Criterion, min_leaf: u32, [rows, classes]: [usize; 2]) -> Self {
-        let terms = (0..=rows).take_while(|_| criterion == Criterion::Entropy);
+    pub fn new(criterion: Criterion, min_leaf: u32, [rows, classes, weight]: [usize; 3]) -> Self {
+        let terms = (0..=weight).take_while(|_| criterion == Criterion::Entropy);
         Self {
             criterion,
             min_leaf,

@@ -23,7 +23,8 @@ use crate::stage::{Labels, Measured, Summary};
 
 const RECORD: &str = "run.json";
 
-const SYNTHETIC: &str = "The data is synthetic: these figures say nothing of real traffic.";
+const SYNTHETIC: &str =
+    "The data is synthetic: these figures say nothing of real traffic or queries.";
 const INCOMPLETE: &str = "Some nodes failed, so these results are incomplete.";
 
 /// All that a run has to show.
@@ -96,16 +97,17 @@ impl Publication {
         remarks.extend((!outcomes.succeeded()).then(|| INCOMPLETE.to_owned()));
         remarks.extend(synthetic.then(|| SYNTHETIC.to_owned()));
         let mut tables = Vec::new();
-        for (Summary { headline, notes, training_times }, stages) in summaries {
+        for (Summary { headline, details, notes, training_times }, stages) in summaries {
             let times =
                 training_times.then(|| Table::headline(&times::training(stages, plan, outcomes)));
             for mut table in [headline].into_iter().chain(times).filter(|t| !t.rows.is_empty()) {
                 table.name_stages(&names(stages, plan));
                 tables.push(table);
             }
+            tables.extend(details);
             remarks.extend(notes);
         }
-        remarks.extend(warnings(plan, outcomes));
+        remarks.extend(said(plan, outcomes));
         let remarks = Vec::from_iter(remarks);
 
         let mut record = Record::new(manifest, plan, outcomes);
@@ -138,17 +140,23 @@ impl Publication {
     }
 }
 
-/// Each stage's warnings, once however many of its nodes gave them.
-fn warnings(plan: &Plan, outcomes: &Outcomes) -> Vec<String> {
+/// Each stage's notes and then its warnings, once however many of its nodes gave them.
+fn said(plan: &Plan, outcomes: &Outcomes) -> Vec<String> {
     let mut nodes = IndexMap::<_, Vec<_>>::new();
-    for id in plan.ids() {
-        for warning in outcomes[id].finished().iter().flat_map(|finished| &finished.warnings) {
-            nodes.entry((plan[id].stage(), warning)).or_default().push(id);
+    for (id, finished) in plan.ids().filter_map(|id| Some((id, outcomes[id].finished()?))) {
+        for (lead, texts) in [("Note", &finished.said.notes), ("Warning", &finished.said.warnings)]
+        {
+            texts
+                .iter()
+                .for_each(|text| nodes.entry((lead, plan[id].stage(), text)).or_default().push(id));
         }
     }
-    let sentence = |((stage, warning), ids): ((&str, &String), Vec<NodeId>)| match ids[..] {
-        [id] => format!("Warning from {}: {warning}.", plan.name(id)),
-        _ => format!("Warning from {} nodes of {stage}: {warning}.", ids.len()),
-    };
-    nodes.into_iter().map(sentence).collect()
+    let sentences =
+        nodes.sorted_by(|a, _, b, _| a.0.cmp(b.0)).map(
+            |((lead, stage, text), ids)| match ids[..] {
+                [id] => format!("{lead} from {}: {text}.", plan.name(id)),
+                _ => format!("{lead} from {} nodes of {stage}: {text}.", ids.len()),
+            },
+        );
+    sentences.collect()
 }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
-use pipe_engine::{Digest, NodeId, Outcome, Outcomes, Plan};
+use pipe_engine::{Digest, NodeId, Outcome, Outcomes, Plan, Said};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::stage::Labels;
 
@@ -41,9 +41,9 @@ pub struct Node {
     pub seconds: Option<f64>,
     pub path: Option<PathBuf>,
     pub output: Option<Digest>,
-    pub stats: Map<String, Value>,
+    #[serde(flatten)]
+    pub said: Said,
     pub params: Value,
-    pub warnings: Vec<String>,
     pub error: Option<String>,
 }
 
@@ -108,9 +108,9 @@ impl Node {
             seconds: finished.map(|finished| finished.seconds),
             path: finished.map(|finished| finished.path.clone()),
             output: finished.map(|finished| finished.output),
-            stats: finished.map(|finished| finished.stats.clone()).unwrap_or_default(),
+            said: finished.map(|finished| finished.said.clone()).unwrap_or_default(),
             params: plan[id].params(),
-            warnings: finished.map(|finished| finished.warnings.clone()).unwrap_or_default(),
+
             error,
         }
     }

@@ -14,7 +14,8 @@ pub fn training(stages: &[Vec<NodeId>], plan: &Plan, outcomes: &Outcomes) -> Vec
         stages.iter().enumerate().flat_map(|(input, ids)| ids.iter().map(move |&id| (input, id)));
     let timed =
         nodes.filter(|&(_, id)| outcomes[id].finished().is_some()).filter_map(|(input, id)| {
-            let seconds = |id| outcomes[id].finished()?.stats.get("training_seconds")?.as_f64();
+            let seconds =
+                |id| outcomes[id].finished()?.said.stats.get("training_seconds")?.as_f64();
             let seconds = sources(plan, id).into_iter().filter_map(seconds).reduce(|a, b| a + b)?;
             let metric = Metric::new("training_seconds", "Training", seconds).headline();
             let metrics = vec![Metric { unit: Unit::Seconds, ..metric }];

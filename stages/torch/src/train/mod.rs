@@ -9,7 +9,7 @@ mod step;
 use std::time::Instant;
 
 use anyhow::Result;
-use pipe_data::{Answer, Assignment, Origin};
+use pipe_data::{Answer, Assignment, Metrics, Origin};
 use pipe_engine::Job;
 use tch::{Device, Tensor};
 
@@ -48,36 +48,43 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
     job.stat("parameters", model.layout.len(..));
 
     let (mut histories, mut seconds) = (Vec::new(), 0.0);
-    assignment.answer(|position, problem, origin, findings| {
-        let weights = match origin {
-            Origin::Stored(file) => model.restore(&file)?,
-            Origin::Fitted(file) => {
-                let (started, course) = (Instant::now(), Course::new(training, recipe, problem)?);
-                let rng =
-                    |purpose: &str| training.random.rng::<S>(&format!("{position} {purpose}"));
-                let progress = |done: f64| {
-                    job.progress(
-                        ((position as f64 + done) * TICKS as f64) as usize,
-                        problems * TICKS,
+    assignment.answer(assignment.split.problems.iter().enumerate().map(
+        |(position, problem)| {
+            let mut findings = Metrics::new(false);
+            let weights = match assignment.origin(position) {
+                Origin::Stored(file) => model.restore(&file)?,
+                Origin::Fitted(file) => {
+                    let (started, course) =
+                        (Instant::now(), Course::new(training, recipe, problem)?);
+                    let rng =
+                        |purpose: &str| training.random.rng::<S>(&format!("{position} {purpose}"));
+                    let progress = |done: f64| {
+                        job.progress(
+                            ((position as f64 + done) * TICKS as f64) as usize,
+                            problems * TICKS,
+                        );
+                    };
+                    model.fit_scales(&on_device(&problem.train, device));
+                    let fitted = fit(&model, problem, (recipe.rule, course), rng, (job, progress))?;
+                    seconds += started.elapsed().as_secs_f64();
+                    file.map_or(Ok(()), |file| model.save(&fitted.weights, &file))?;
+                    findings.add_rows(
+                        "training",
+                        &Epoch::COLUMNS,
+                        fitted.history.iter().map(Epoch::row),
                     );
-                };
-                model.fit_scales(&on_device(&problem.train, device));
-                let fitted = fit(&model, problem, (recipe.rule, course), rng, (job, progress))?;
-                seconds += started.elapsed().as_secs_f64();
-                file.map_or(Ok(()), |file| model.save(&fitted.weights, &file))?;
-                findings.add_rows(
-                    "training",
-                    &Epoch::COLUMNS,
-                    fitted.history.iter().map(Epoch::row),
-                );
-                histories.push(fitted.history);
-                fitted.weights
-            }
-        };
-        let answers = model.probabilities(&weights, &on_device(&problem.asked(), device));
-        let answers = Vec::<f32>::try_from(answers.flatten(0, 1))?;
-        Ok(answers.chunks(classes).map(|row| Answer::by_probabilities(row.to_vec())).collect())
-    })?;
+                    histories.push(fitted.history);
+                    fitted.weights
+                }
+            };
+            let answers = model.probabilities(&weights, &on_device(&problem.asked(), device));
+            let answers = Vec::<f32>::try_from(answers.flatten(0, 1))?;
+            Ok((
+                answers.chunks(classes).map(|row| Answer::by_probabilities(row.to_vec())).collect(),
+                findings,
+            ))
+        },
+    ))?;
     if !histories.is_empty() {
         job.stat("epochs", histories.iter().map(Vec::len).max());
         job.stat("traces_per_second", traces_per_second(&histories));

@@ -45,7 +45,7 @@ impl Name {
 
     pub fn class(&self) -> Class {
         match self {
-            Self::Visit(site, _) => Some(site.to_string()),
+            Self::Visit(site, _) => Some(site.to_string().into()),
             Self::Unmonitored(_) => None,
         }
     }

@@ -51,7 +51,11 @@ impl Stage for Synthetic {
         Traces::write(job, true, monitored + self.unmonitored, |row| {
             let (site, visit) = (row / self.per_site, row % self.per_site);
             let (name, page, class) = match row.checked_sub(monitored) {
-                None => (format!("{site}-{visit}"), format!("site {site}"), Some(site.to_string())),
+                None => (
+                    format!("{site}-{visit}"),
+                    format!("site {site}"),
+                    Some(site.to_string().into()),
+                ),
                 Some(page) => (page.to_string(), format!("page {page}"), None),
             };
             let page = Page::new(self.objects, &mut self.random.rng::<Self>(&page));

@@ -1,0 +1,67 @@
+//! Dates and times, without zones: logs have none.
+
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The milliseconds of a day.
+pub const DAY_MS: i64 = 86_400_000;
+
+/// Milliseconds since 1970. A date alone is its midnight.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(into = "String", try_from = "String")]
+#[schemars(with = "String")]
+pub struct Moment(pub i64);
+
+impl Moment {
+    /// Before every query.
+    pub const FIRST: Self = Self(i64::MIN);
+    /// After every query.
+    pub const LAST: Self = Self(i64::MAX);
+
+    /// The calendar's view of it.
+    pub fn civil(self) -> DateTime {
+        Offset::UTC.to_datetime(Timestamp::from_millisecond(self.0).unwrap_or(Timestamp::MAX))
+    }
+
+    /// So many days on.
+    pub fn after_days(self, days: f64) -> Self {
+        Self(self.0 + (days * DAY_MS as f64) as i64)
+    }
+
+    /// Monday to Friday. 1970 began on a Thursday.
+    pub fn is_weekday(self) -> bool {
+        (self.0.div_euclid(DAY_MS) + 3).rem_euclid(7) < 5
+    }
+}
+
+impl FromStr for Moment {
+    /// It never repeats the text, which in a damaged log may be a query.
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let time = text.trim().parse().and_then(|civil| Offset::UTC.to_timestamp(civil));
+        let time = time.map_err(|_| "expected a date such as 2006-05-01 or 2006-05-01 07:17:12")?;
+        Ok(Self(time.as_millisecond()))
+    }
+}
+
+impl TryFrom<String> for Moment {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Moment> for String {
+    fn from(moment: Moment) -> Self {
+        moment.civil().to_string()
+    }
+}

@@ -1,0 +1,207 @@
+//! Query logs: what a search engine sees of each user. Their text and source ids stay in the cache.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow_array::types::{TimestampMillisecondType, UInt8Type, UInt32Type};
+use arrow_array::{StringArray, TimestampMillisecondArray, UInt8Array, UInt32Array};
+use pipe_engine::{Artifact, Job};
+use serde::{Deserialize, Serialize};
+
+use crate::table::{self, Column, Row, Table};
+use crate::{Moment, Name, Sample, Samples};
+
+const FILE: &str = "queries.arrow";
+
+/// One search.
+#[derive(Clone, Debug)]
+pub struct Query {
+    /// Its sender's position among the log's users.
+    pub user: u32,
+    /// When it was sent.
+    pub time: Moment,
+    /// As it was typed.
+    pub text: Name,
+    /// How an obfuscator made it. No feature may read this.
+    pub decoy: Option<Decoy>,
+}
+
+/// A query that an obfuscator sent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Decoy {
+    /// Whether it was part of a burst, and not timed.
+    pub burst: bool,
+    /// Where its words came from.
+    pub provenance: Provenance,
+}
+
+/// Where an entry of an obfuscator's list came from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Provenance {
+    /// The list that it is installed with.
+    Seed = 1,
+    /// A headline.
+    Feed,
+    /// The result page of a decoy.
+    OwnPage,
+    /// The result page of one of the user's queries.
+    UserPage,
+}
+
+/// Someone who searches.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct User {
+    /// The only name that results may show.
+    pub name: Name,
+    /// The id in the file that was read.
+    pub source_id: Name,
+    /// Only for a user of interest.
+    pub cohort: Option<Cohort>,
+}
+
+/// What is known of a user of interest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cohort {
+    /// The category that the user was drawn for.
+    pub category: Option<String>,
+    /// The band within it.
+    pub band: Option<String>,
+    /// That of the user's obfuscator.
+    pub period_s: Option<f64>,
+}
+
+/// One page that a search can find.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Document {
+    /// Its heading.
+    pub title: String,
+    /// Its body.
+    pub text: String,
+}
+
+/// What a simulated log brings with it, in its own invented words.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Web {
+    /// A feed.
+    pub headlines: Vec<String>,
+    /// A result corpus.
+    pub documents: Vec<Document>,
+    /// The words that make a query sensitive.
+    pub keywords: Vec<String>,
+}
+
+/// What holds for a log as a whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Log {
+    /// Whether its queries were simulated.
+    pub synthetic: bool,
+    /// In the order of their rows.
+    pub users: Vec<User>,
+    /// Only a simulated log has one.
+    pub web: Option<Web>,
+    /// When its obfuscators start. Its last user is then the attacker's own instance.
+    pub obfuscated_from: Option<Moment>,
+}
+
+/// Queries, user by user and then in order of time.
+#[derive(Debug)]
+pub struct Queries {
+    /// One for each query. Its class is its user's name, or in an obfuscated log `real` or `decoy`.
+    pub samples: Samples,
+    /// The users.
+    pub log: Log,
+    /// Each user's rows.
+    pub rows: Vec<Range<usize>>,
+    table: Table,
+}
+
+impl Artifact for Queries {
+    const NAME: &str = "queries";
+
+    fn open(folder: &Path) -> Result<Self> {
+        let (table, log): (_, Log) = Table::open(&folder.join(FILE))?;
+        let mut counts = vec![0; log.users.len()];
+        table.numbers::<UInt32Type>("user").for_each(|user| counts[user as usize] += 1);
+        let rows =
+            counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count)..*end));
+        Ok(Self { samples: Samples::read(&table, log.synthetic), rows: rows.collect(), log, table })
+    }
+}
+
+impl Queries {
+    /// What was typed in this row.
+    pub fn text(&self, row: usize) -> &str {
+        self.table.text("text", row).unwrap_or_default()
+    }
+
+    /// When this row was sent.
+    pub fn time(&self, row: usize) -> Moment {
+        Moment(self.table.number::<TimestampMillisecondType>("time", row))
+    }
+
+    /// The query in this row, as that of the user at position `user` of another log.
+    pub fn copy(&self, row: usize, user: usize) -> (Sample, Query) {
+        use Provenance::{Feed, OwnPage, Seed, UserPage};
+        let code = |column| usize::from(self.table.number::<UInt8Type>(column, row));
+        let provenance = code("origin").checked_sub(1).map(|n| [Seed, Feed, OwnPage, UserPage][n]);
+        let decoy = provenance.map(|provenance| Decoy { burst: code("mode") == 2, provenance });
+        let query =
+            Query { user: user as u32, time: self.time(row), text: self.text(row).into(), decoy };
+        (self.samples[row].clone(), query)
+    }
+
+    /// A user's rows from `start` up to but not including `end`.
+    pub fn between(&self, user: usize, start: Moment, end: Moment) -> Range<usize> {
+        let rows = Vec::from_iter(self.rows[user].clone());
+        let first =
+            |time| self.rows[user].start + rows.partition_point(|&row| self.time(row) < time);
+        first(start)..first(end.max(start))
+    }
+
+    /// Writes the job's output.
+    pub fn write(job: &Job, log: &Log, rows: impl Iterator<Item = (Sample, Query)>) -> Result<()> {
+        let rows = rows.enumerate().map(|(position, row)| {
+            if position.is_multiple_of(table::SHORT_ROWS) {
+                job.progress(row.1.user as usize, log.users.len());
+            }
+            Ok(row)
+        });
+        table::write(&job.out().join(FILE), log, rows)
+    }
+}
+
+impl Query {
+    /// Makes it a sample, as the query at `position` among those of the user `name`.
+    pub fn identify(self, name: &str, position: usize, class: &str) -> (Sample, Self) {
+        let numbers = [self.time.0, position as i64].map(i64::to_le_bytes);
+        let content =
+            [numbers.as_flattened(), name.as_bytes(), b"\t", self.text.as_bytes()].concat();
+        (Sample::new(position, Some(class.into()), &content), self)
+    }
+}
+
+impl Row for (Sample, Query) {
+    const BATCH: usize = table::SHORT_ROWS;
+
+    fn columns(rows: &[Self]) -> Vec<Column> {
+        let queries = || rows.iter().map(|(_, query)| query);
+        let codes = |code: fn(Decoy) -> u8| {
+            UInt8Array::from_iter_values(queries().map(|q| q.decoy.map_or(0, code)))
+        };
+        let mut columns = Sample::columns(rows.iter().map(|(sample, _)| sample));
+        columns.extend::<[Column; 5]>([
+            ("user", Arc::new(UInt32Array::from_iter_values(queries().map(|q| q.user))), false),
+            (
+                "time",
+                Arc::new(TimestampMillisecondArray::from_iter_values(queries().map(|q| q.time.0))),
+                false,
+            ),
+            ("text", Arc::new(StringArray::from_iter_values(queries().map(|q| &q.text))), false),
+            ("mode", Arc::new(codes(|decoy| 1 + u8::from(decoy.burst))), false),
+            ("origin", Arc::new(codes(|decoy| decoy.provenance as u8)), false),
+        ]);
+        columns
+    }
+}

@@ -1,0 +1,103 @@
+//! `split.time`, and the periods that every split of a log has.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use pipe_data::{Moment, Problem, Queries, Split, Subject};
+use pipe_engine::{Input, Invalid, Job, Stage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::share;
+
+/// Which queries are a user's known history, and which are tested.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Periods {
+    /// The queries from this date on are tested.
+    test_from: Option<Moment>,
+    /// Instead of a date, this last fraction of each user's queries.
+    #[schemars(range(min = 0, max = 1))]
+    test: Option<f64>,
+    /// The days before the test period that are left out of the history.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 36_500))]
+    gap_days: f64,
+}
+
+impl Periods {
+    pub fn from(test_from: Moment, gap_days: f64) -> Self {
+        Self { test_from: Some(test_from), test: None, gap_days }
+    }
+
+    pub fn settle(&self) -> Result<(), Invalid> {
+        let one = self.test_from.is_some() != self.test.is_some();
+        Invalid::unless(one, "test", "give either `test_from` or `test`")
+    }
+
+    /// The rows of a user's history, and those to test on.
+    pub fn of(&self, queries: &Queries, user: usize) -> [Range<u32>; 2] {
+        let rows = &queries.rows[user];
+        let last_part = || {
+            let first = rows.end - share(rows.len(), self.test?);
+            (first < rows.end).then(|| queries.time(first))
+        };
+        let start = self.test_from.or_else(last_part).unwrap_or(Moment::LAST);
+        let periods = [(Moment::FIRST, start.after_days(-self.gap_days)), (start, Moment::LAST)];
+        periods
+            .map(|(from, to)| queries.between(user, from, to))
+            .map(|rows| rows.start as u32..rows.end as u32)
+    }
+
+    /// The problem of telling these users' queries apart.
+    pub fn problem(
+        &self,
+        queries: &Queries,
+        users: impl Iterator<Item = usize>,
+    ) -> Result<Problem> {
+        ensure!(
+            queries.log.obfuscated_from.is_none(),
+            "a log with decoys is split by split.decoys"
+        );
+        let mut problem = Problem::default();
+        for [history, tested] in users.map(|user| self.of(queries, user)) {
+            problem.train.extend(history);
+            problem.test.extend(tested);
+        }
+        ensure!(!problem.train.is_empty(), "no query comes before the test period");
+        ensure!(!problem.test.is_empty(), "no query falls in the test period");
+        Ok(problem)
+    }
+}
+
+/// The user at this position, if it is of interest, as the subject of `problem`.
+pub fn subject(queries: &Queries, user: usize, problem: usize) -> Option<Subject> {
+    let user = &queries.log.users[user];
+    let (name, cohort) = (user.name.clone(), user.cohort.clone()?);
+    Some(Subject { problem: problem as u32, class: Some(name.clone()), user: name, cohort })
+}
+
+/// One problem over a whole log: learn each user's earlier queries, and attribute the later ones.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ByTime {
+    /// The log to split.
+    data: Input<Queries>,
+    #[serde(flatten)]
+    periods: Periods,
+}
+
+impl Stage for ByTime {
+    const KIND: &str = "split.time";
+    type Output = Split;
+
+    fn settle(&mut self) -> Result<(), Invalid> {
+        self.periods.settle()
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let queries = self.data.open()?;
+        let users = 0..queries.rows.len();
+        let problems = vec![self.periods.problem(&queries, users.clone())?];
+        let subjects = users.filter_map(|user| subject(&queries, user, 0)).collect();
+        super::write(job, Split { samples: queries.samples, problems, subjects })
+    }
+}

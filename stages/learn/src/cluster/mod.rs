@@ -1,0 +1,200 @@
+//! `learn.cluster`.
+
+mod mixture;
+
+use anyhow::{Result, ensure};
+use itertools::{Itertools, izip};
+use linfa::dataset::Records;
+use pipe_data::{Answer, Predictions, Random};
+use pipe_engine::{Invalid, Job, Stage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use mixture::{Mixture, Points};
+
+use crate::arrays::{Arrays, Stored};
+use crate::learner::{Learner, Learning, Lesson};
+use crate::rows::{Answers, Labelled, Rows, predicts};
+use crate::scaling::Scale;
+
+/// In place of a cluster's class.
+const NO_CLASS: u32 = u32::MAX;
+
+/// Every mapping is tried, as in WEKA.
+const MOST_MAPPED_CLASSES: usize = 4;
+
+/// Clusters the test rows without their classes, which then name the clusters. It scales columns by
+/// their ranges unless `scale` says otherwise.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Cluster {
+    #[serde(flatten)]
+    learning: Learning,
+    /// How clusters are found.
+    #[serde_inline_default(Method::KMeans)]
+    method: Method,
+    /// How many. By default 2, and for `em` as many as make held-out rows likelier.
+    #[schemars(range(min = 1, max = 50))]
+    clusters: Option<usize>,
+    /// The most that `em` tries.
+    #[serde_inline_default(20)]
+    #[schemars(range(min = 1, max = 50))]
+    max_clusters: usize,
+    /// How clusters get their classes.
+    #[serde_inline_default(Mapping::Majority)]
+    mapping: Mapping,
+    #[serde(flatten)]
+    random: Random,
+}
+
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Method {
+    /// WEKA's SimpleKMeans: one run from random rows.
+    KMeans,
+    /// From a random row, each next centre is the row farthest from those so far.
+    FarthestFirst,
+    /// A mixture of normal distributions, from the best of ten runs of k-means.
+    Em,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Mapping {
+    /// Each takes its commonest class, as Peddinti and Saxena describe.
+    Majority,
+    /// As WEKA does: each class goes to one cluster at most, with the fewest errors.
+    OneToOne,
+}
+
+impl Stage for Cluster {
+    const KIND: &str = "learn.cluster";
+    type Output = Predictions;
+
+    fn settle(&mut self) -> Result<(), Invalid> {
+        self.learning.scale.get_or_insert(Scale::MinMax);
+        self.learning.settle();
+        if self.method != Method::Em {
+            self.clusters.get_or_insert(2);
+        }
+        Ok(())
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        crate::run::run(self, job)
+    }
+}
+
+impl Learner for Cluster {
+    type Model = Model;
+
+    const UNSUPERVISED: bool = true;
+
+    fn learning(&self) -> &Learning {
+        &self.learning
+    }
+
+    fn fit(&self, data: &Labelled, lesson: &mut Lesson) -> Result<Model> {
+        let (rows, places) = data.records.distinct();
+        let mut points = Points { rows: &rows, copies: vec![0.0; rows.nsamples()] };
+        places.iter().for_each(|&place| points.copies[place as usize] += 1.0);
+        let rng = &mut self.random.rng::<Self>(&lesson.problem.to_string());
+        let mixture = match (&self.method, self.clusters) {
+            (Method::KMeans, Some(clusters)) => points.k_means(clusters, rng),
+            (Method::FarthestFirst, Some(clusters)) => points.farthest_first(clusters, rng),
+            (_, clusters) => points.em(clusters, self.max_clusters, rng),
+        };
+        (lesson.tick)(1.0);
+
+        let (assigned, mut counts) =
+            (mixture.assign(&rows), vec![vec![0; data.targets.count]; mixture.blanks.len()]);
+        izip!(places, &data.targets.labels)
+            .for_each(|(place, &class)| counts[assigned[place as usize].0][class] += 1);
+        let sizes = counts
+            .iter()
+            .enumerate()
+            .map(|(n, own)| vec![n.into(), own.iter().sum::<usize>().into()]);
+        lesson.findings.add_rows("clusters", &["cluster", "rows"], sizes);
+        let classes = match self.mapping {
+            Mapping::Majority => {
+                counts.iter().map(|own| Answer::by_scores(own).ranking[0]).collect()
+            }
+            Mapping::OneToOne => {
+                ensure!(
+                    data.targets.count <= MOST_MAPPED_CLASSES,
+                    "`one-to-one` takes at most {MOST_MAPPED_CLASSES} classes"
+                );
+                one_to_one(&counts)
+            }
+        };
+        Ok(Model { mixture, classes })
+    }
+}
+
+/// Each cluster's class. On a tie, the earlier clusters rather have none, or else the earlier class.
+fn one_to_one(counts: &[Vec<usize>]) -> Vec<u32> {
+    let homes = (0..counts[0].len()).map(|class| {
+        let holding = (0..counts.len()).filter(move |&cluster| counts[cluster][class] > 0);
+        holding.map(Some).chain([None])
+    });
+    let mappings =
+        homes.multi_cartesian_product().filter(|homes| homes.iter().flatten().all_unique());
+    let mappings = mappings.map(|homes| {
+        (0..counts.len())
+            .map(|cluster| homes.iter().position(|&home| home == Some(cluster)))
+            .collect_vec()
+    });
+    let right = |classes: &[Option<usize>]| {
+        izip!(counts, classes).filter_map(|(own, class)| Some(own[(*class)?])).sum::<usize>()
+    };
+    let best =
+        mappings.min_by_key(|classes| (!right(classes), classes.clone())).unwrap_or_default();
+    best.into_iter().map(|class| class.map_or(NO_CLASS, |class| class as u32)).collect()
+}
+
+pub struct Model {
+    mixture: Mixture,
+    classes: Vec<u32>,
+}
+
+impl Model {
+    fn answers(&self, rows: &Rows) -> Answers {
+        let classes =
+            self.mixture.assign(rows).into_iter().map(|(cluster, _)| self.classes[cluster]);
+        classes
+            .map(
+                |class| {
+                    if class == NO_CLASS { Answer::default() } else { Answer::only(class as usize) }
+                },
+            )
+            .collect()
+    }
+}
+
+predicts!(Model);
+
+impl Stored for Model {
+    fn store(&self, arrays: &mut Arrays) {
+        arrays.put("blanks", &self.mixture.blanks);
+        arrays.put("means", &self.mixture.means);
+        arrays.put("precisions", &self.mixture.precisions);
+        arrays.put("classes", &self.classes);
+    }
+
+    fn restore(arrays: &Arrays) -> Result<Self> {
+        let [blanks, means, precisions] =
+            ["blanks", "means", "precisions"].map(|name| arrays.get(name));
+        Ok(Self { mixture: Mixture { blanks, means, precisions }, classes: arrays.get("classes") })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_class_that_dominates_every_cluster_gets_only_one() {
+        assert_eq!(one_to_one(&[vec![5, 90], vec![3, 40], vec![0, 7]]), [1, 0, NO_CLASS]);
+    }
+}

@@ -1,0 +1,85 @@
+//! All that is fitted to the training rows before a model is: the vocabulary, and then the scale.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use linfa::dataset::Records;
+use pipe_data::Shape;
+
+use crate::arrays::{Arrays, Stored};
+use crate::learner::Learning;
+use crate::matrix::Matrix;
+use crate::rows::{Labelled, Rows};
+use crate::scaling::{Scale, Scaling};
+use crate::vocabulary::{Vocabulary, Weighting};
+
+pub struct Preparation {
+    vocabulary: Option<Vocabulary>,
+    scaling: Option<Scaling>,
+}
+
+impl Preparation {
+    /// Unless it is `supervised`, the classes make no difference.
+    pub fn fit(
+        learning: &Learning,
+        shape: &Shape,
+        data: &Labelled,
+        supervised: bool,
+    ) -> Result<Self> {
+        let vocabulary = match *shape {
+            Shape::Words { numbers, .. } => {
+                Some(Vocabulary::fit(learning, numbers, data, supervised))
+            }
+            _ => None,
+        };
+        let unscaled = Self { vocabulary, scaling: None };
+        let rows = unscaled.apply(&data.records);
+        ensure!(rows.nfeatures() > 0, "the training rows have no words");
+        Ok(Self { scaling: Scaling::fit(learning.scale.unwrap_or(Scale::None), &rows), ..unscaled })
+    }
+
+    /// Whether a value is the same whatever rows it was fitted to, in the columns that those have.
+    pub fn is_same_for_all(learning: &Learning) -> bool {
+        learning.scale == Some(Scale::None)
+            && learning.words_per_class.is_none()
+            && learning.weighting != Weighting::TfIdf
+    }
+
+    /// The features' column behind one of the model's.
+    pub fn source(&self, column: usize) -> usize {
+        self.vocabulary.as_ref().map_or(column, |vocabulary| vocabulary.sources[column] as usize)
+    }
+
+    /// Each distinct row is prepared once.
+    pub fn apply(&self, rows: &Rows) -> Rows {
+        if self.vocabulary.is_none() && self.scaling.is_none() {
+            return rows.clone();
+        }
+        let (distinct, places) = rows.distinct();
+        let worded = self.vocabulary.as_ref().map(|vocabulary| vocabulary.apply(&distinct));
+        let matrix: Matrix = match (worded, &self.scaling) {
+            (Some(worded), None) => worded,
+            (Some(worded), Some(scaling)) => scaling.apply(&Rows::all(worded)),
+            (None, scaling) => scaling.as_ref().expect("checked above").apply(&distinct),
+        };
+        Rows { matrix: Arc::new(matrix), ids: places }
+    }
+
+    pub fn store(&self, arrays: &mut Arrays, shape: &Shape) {
+        if let (Some(vocabulary), Shape::Words { columns, .. }) = (&self.vocabulary, shape) {
+            vocabulary.store(arrays, columns);
+        }
+        self.scaling.store(arrays);
+    }
+
+    /// For features of this shape, whose words may be others than the model's.
+    pub fn restore(arrays: &Arrays, shape: &Shape) -> Result<Self> {
+        let vocabulary = match shape {
+            Shape::Words { columns, numbers, .. } => {
+                Some(Vocabulary::restore(arrays, columns, *numbers)?)
+            }
+            _ => None,
+        };
+        Ok(Self { vocabulary, scaling: Stored::restore(arrays)? })
+    }
+}

@@ -1,0 +1,80 @@
+//! Problems that have most of their classes in common, as each user of interest has the same others.
+
+use anyhow::Result;
+use itertools::Itertools;
+use linfa::traits::Fit;
+use pipe_data::{Metrics, Solution};
+
+use super::machine::{Machine, Params};
+use super::multiclass::{Multiclass, Rule};
+use crate::learner::{Overlapping, Tick, unconverged};
+use crate::rows::{Labelled, Rows};
+
+pub fn solve(
+    params: Params<'static>,
+    rule: Rule,
+    all: &Overlapping,
+    tick: Tick,
+) -> Result<Vec<Solution>> {
+    let has = |classes: &[usize], class: &usize| classes.binary_search(class).is_ok();
+    let core = all
+        .data
+        .targets
+        .present()
+        .into_iter()
+        .filter(|class| all.problems.iter().all(|(own, _)| has(own, class)));
+    let core = core.collect_vec();
+    let findings = |machines: &[Machine]| {
+        let stopped = machines.iter().filter(|machine| !machine.converged).count();
+        Metrics { metrics: vec![unconverged(stopped, machines.len())], ..Metrics::new(false) }
+    };
+    let cold = |_| params;
+
+    // A pair's machine is the same in every problem, and so are its votes.
+    if rule == Rule::Pairs {
+        let model =
+            Multiclass { binary: &cold, kernel: params.kernel, rule, tick }.fit(&all.data)?;
+        let ids = all.problems.iter().flat_map(|(_, rows)| rows.ids.clone()).collect();
+        let (rows, places) = Rows { matrix: all.data.records.matrix.clone(), ids }.distinct();
+        let extras = all
+            .problems
+            .iter()
+            .map(|(own, _)| own.iter().copied().filter(|c| !has(&core, c)).collect());
+        let (answers, mut places) =
+            (model.answers_among(&rows, &core, &extras.collect_vec()), places.into_iter());
+        let solutions = all.problems.iter().enumerate().map(|(problem, (_, asked))| {
+            let own = places
+                .by_ref()
+                .take(asked.ids.len())
+                .map(|place| answers[place as usize][problem].clone());
+            (own.collect(), findings(if problem == 0 { &model.bank.machines } else { &[] }))
+        });
+        return Ok(solutions.collect());
+    }
+
+    // One more class moves the others' machines only a little from where they are without it.
+    let among = |classes: &[usize]| {
+        let positions =
+            all.data.targets.labels.iter().positions(|class| has(classes, class)).collect_vec();
+        Labelled::new(
+            all.data.records.subset(positions.clone()),
+            all.data.targets.subset(&positions),
+        )
+    };
+    let tick = &|share| tick(share / (all.problems.len() + 1) as f64);
+    let starts = match core.len() > 1 {
+        true => Multiclass { binary: &cold, kernel: params.kernel, rule, tick }
+            .machines(&among(&core))?,
+        false => Vec::new(),
+    };
+    let warm = |class| Params {
+        start: core.binary_search(&class).ok().and_then(|place| starts.get(place)),
+        ..params
+    };
+    let solutions = all.problems.iter().map(|(classes, asked)| {
+        let model =
+            Multiclass { binary: &warm, kernel: params.kernel, rule, tick }.fit(&among(classes))?;
+        Ok((asked.answered_by(&model), findings(&model.bank.machines)))
+    });
+    solutions.collect()
+}

@@ -1,0 +1,28 @@
+//! Search-query privacy: log formats, the synthetic log, obfuscators and word features.
+//!
+//! Logs are personal data. No message or result here holds a query's text or a source user id.
+
+mod load;
+mod log_profile;
+mod match_rules;
+mod profile;
+mod select;
+mod synthetic;
+mod text;
+mod trackmenot;
+mod words;
+
+use pipe_engine::Kind;
+
+/// The stages of this crate.
+pub fn kinds() -> Vec<Kind> {
+    vec![
+        Kind::of::<load::Load>(),
+        Kind::of::<synthetic::Synthetic>(),
+        Kind::of::<select::Select>(),
+        Kind::of::<trackmenot::TrackMeNot>(),
+        Kind::of::<words::Words>(),
+        Kind::of::<log_profile::LogProfile>(),
+        Kind::of::<match_rules::MatchRules>(),
+    ]
+}

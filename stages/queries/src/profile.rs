@@ -1,0 +1,154 @@
+//! The habits by which users are told into categories.
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use pipe_data::{DAY_MS, Moment, Predictions, Queries, Role};
+use pipe_engine::{Input, Invalid, Source};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::text::{each_line, words};
+
+const SENSITIVE: &str = "sensitive";
+
+/// What makes a query sensitive. A synthetic log has keywords of its own.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Sensitivity {
+    /// A file with a word or phrase on each line. A query that holds one, in any case, is sensitive.
+    keywords: Option<Source>,
+    /// Instead, a classifier's answers for every query of the log: `sensitive`, or any other class.
+    predictions: Option<Input<Predictions>>,
+}
+
+impl Sensitivity {
+    pub fn settle(&self) -> Result<(), Invalid> {
+        let one = self.keywords.is_none() || self.predictions.is_none();
+        Invalid::unless(one, "keywords", "give either `keywords` or `predictions`")
+    }
+
+    /// For each query, if there is a way to tell.
+    fn judge(&self, queries: &Queries) -> Result<Option<Vec<bool>>> {
+        if let Some(predictions) = &self.predictions {
+            let predictions = predictions.open()?;
+            predictions.samples.ensure_same(&queries.samples, ["predictions", "queries"])?;
+            let class = predictions.classes.get_index_of(&Some(SENSITIVE.into()));
+            let class = class.context("the model of `predictions` has no class `sensitive`")?;
+            return Ok(Some(
+                predictions.of(Role::Test).map(|p| p.answer.class() == Some(class)).collect(),
+            ));
+        }
+        let mut keywords = Vec::new();
+        match (&self.keywords, &queries.log.web) {
+            (Some(file), _) => each_line(&file.0, |_, line| {
+                keywords.push(line.to_lowercase());
+                Ok(())
+            })?,
+            (None, Some(web)) => keywords.clone_from(&web.keywords),
+            (None, None) => return Ok(None),
+        }
+        let mut by_first_word = FxHashMap::<_, Vec<_>>::default();
+        for phrase in
+            keywords.iter().map(|phrase| words(phrase).collect_vec()).filter(|p| !p.is_empty())
+        {
+            by_first_word.entry(phrase[0]).or_default().push(phrase);
+        }
+        let judged = (0..queries.samples.len()).into_par_iter().map(|row| {
+            let text = queries.text(row).to_lowercase();
+            let own = words(&text).collect_vec();
+            (0..own.len()).any(|at| {
+                by_first_word.get(own[at]).into_iter().flatten().any(|p| own[at..].starts_with(p))
+            })
+        });
+        Ok(Some(judged.collect()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Measure {
+    /// How many queries the user sent.
+    Queries,
+    /// The mean of the seconds between them.
+    MeanGap,
+    /// The fraction of them that are sensitive.
+    Sensitivity,
+    /// The fraction sent from Monday to Friday.
+    WeekdayShare,
+    /// Their mean number of words.
+    QueryLength,
+}
+
+impl Measure {
+    pub const ALL: [Self; 5] =
+        [Self::Queries, Self::MeanGap, Self::Sensitivity, Self::WeekdayShare, Self::QueryLength];
+
+    pub fn name(self) -> &'static str {
+        ["queries", "mean_gap_s", "sensitivity", "weekday_share", "query_length"][self as usize]
+    }
+}
+
+pub struct Profile {
+    /// In the order of [`Measure::ALL`]. One that is unknown is NaN, and so in no band.
+    pub measures: [f64; 5],
+    /// The most queries in a calendar day, a week from Monday, and a month.
+    pub maxima: [usize; 3],
+}
+
+/// One for each user, and whether their sensitivity is known.
+pub fn profiles(queries: &Queries, sensitivity: &Sensitivity) -> Result<(Vec<Profile>, bool)> {
+    let sensitive = sensitivity.judge(queries)?;
+    let profiles = queries.rows.par_iter().map(|rows| {
+        let times = rows.clone().map(|row| queries.time(row)).collect_vec();
+        let lengths = rows.clone().map(|row| words(queries.text(row)).count());
+        let sensitive =
+            sensitive.as_ref().map(|all| all[rows.clone()].iter().filter(|&&own| own).count());
+        Profile::new(&times, lengths.sum(), sensitive)
+    });
+    Ok((profiles.collect(), sensitive.is_some()))
+}
+
+impl Profile {
+    fn new(times: &[Moment], words: usize, sensitive: Option<usize>) -> Self {
+        let count = times.len() as f64;
+        let span = times.first().zip(times.last()).map_or(0, |(first, last)| last.0 - first.0);
+        let most = |period: fn(&Moment) -> i64| {
+            times.chunk_by(|a, b| period(a) == period(b)).map(<[_]>::len).max()
+        };
+        let periods: [fn(&Moment) -> i64; 3] = [
+            |time| time.0.div_euclid(DAY_MS),
+            |time| (time.0.div_euclid(DAY_MS) + 3).div_euclid(7),
+            |time| 12 * i64::from(time.civil().year()) + i64::from(time.civil().month()),
+        ];
+        let measures = [
+            count,
+            span as f64 / 1000.0 / (count - 1.0),
+            sensitive.map_or(f64::NAN, |sensitive| sensitive as f64 / count),
+            times.iter().filter(|time| time.is_weekday()).count() as f64 / count,
+            words as f64 / count,
+        ];
+        Self { measures, maxima: periods.map(|period| most(period).unwrap_or(0)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// 30 April 2006 was a Sunday.
+    #[test]
+    fn days_weeks_and_months_follow_the_calendar() {
+        let times = [
+            "2006-04-28",
+            "2006-04-30 23:00",
+            "2006-05-01 01:00",
+            "2006-05-01 02:00",
+            "2006-05-02",
+            "2006-05-08",
+        ];
+        let profile = Profile::new(&times.map(|time| time.parse().unwrap()), 15, Some(3));
+        assert_eq!(profile.measures, [6.0, 172_800.0, 0.5, 5.0 / 6.0, 2.5]);
+        assert_eq!(profile.maxima, [2, 3, 4]);
+    }
+}

@@ -1,0 +1,138 @@
+//! `features.words`.
+
+use anyhow::Result;
+use itertools::Itertools;
+use pipe_data::{DAY_MS, Features, Moment, Name, Queries, Shape};
+use pipe_engine::{Input, Invalid, Job, Stage};
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use crate::text::{stem, words};
+
+/// 2006. Dates count from near the logs' own, since a feature has only 24 bits.
+const EPOCH_MS: i64 = 13_149 * DAY_MS;
+
+/// How often each word occurs in a query, with WEKA's tokens. The learner chooses the vocabulary and
+/// the weighting, by its training rows.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Words {
+    /// The queries to describe.
+    queries: Input<Queries>,
+    /// Whether to have the words at all.
+    #[serde_inline_default(true)]
+    words: bool,
+    /// Whether to reduce each to its English root, in lower case.
+    #[serde(default)]
+    stem: bool,
+    /// The most successive words that also count as one.
+    #[serde_inline_default(1)]
+    #[schemars(range(min = 1, max = 8))]
+    ngrams: usize,
+    /// Whether to add the query's number of words.
+    #[serde(default)]
+    length: bool,
+    /// Whether to add its time, in days.
+    #[serde(default)]
+    date: bool,
+    /// Adds a column for each window of the day of this width, from midnight.
+    #[schemars(range(min = 0.01, max = 24))]
+    window_hours: Option<f64>,
+    /// Whether results may name words, such as those that a forest found important.
+    #[serde(default)]
+    show_words: bool,
+}
+
+impl Stage for Words {
+    const KIND: &str = "features.words";
+    type Output = Features;
+
+    fn settle(&mut self) -> Result<(), Invalid> {
+        let any = self.words || !self.numbers().is_empty();
+        Invalid::unless(any, "words", "without words it needs `length`, `date` or `window_hours`")
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let queries = self.queries.open()?;
+        // Most queries, and nearly all decoys, are repeats.
+        let texts: FxHashSet<_> = (0..queries.samples.len()).map(|row| queries.text(row)).collect();
+        let terms: Vec<_> = texts.into_par_iter().map(|text| (text, self.terms(text))).collect();
+        let vocabulary: FxHashSet<_> = terms.iter().flat_map(|(_, terms)| terms).collect();
+        let vocabulary = vocabulary.into_iter().sorted_unstable().collect_vec();
+        let mut columns = self.numbers();
+        let numbers = columns.len();
+        let places: FxHashMap<_, _> = vocabulary.iter().copied().zip(numbers as u32..).collect();
+        let counts = terms.par_iter().map(|(text, terms)| {
+            let counted =
+                terms.iter().map(|term| places[term]).sorted_unstable().dedup_with_count();
+            (*text, counted.map(|(count, column)| (column, count as f32)).collect_vec())
+        });
+        let counts: FxHashMap<_, _> = counts.collect();
+        job.stat("words", vocabulary.len());
+        columns.extend(vocabulary.iter().map(ToString::to_string));
+
+        let shape = Shape::Words { columns, numbers, shown: self.show_words };
+        Features::write_sparse(job, &queries.samples, shape, |row| {
+            let text = queries.text(row);
+            let numbers = self.values(text, queries.time(row));
+            numbers.chain(counts[text].iter().copied()).filter(|&(_, value)| value != 0.0).unzip()
+        })
+    }
+}
+
+impl Words {
+    fn terms(&self, text: &str) -> Vec<Name> {
+        let word = |word: &str| if self.stem { stem(word).into() } else { Name::from(word) };
+        let own = words(text).filter(|_| self.words).map(word).collect_vec();
+        (1..=self.ngrams)
+            .flat_map(|n| own.windows(n))
+            .map(|gram| gram.iter().join(" ").into())
+            .collect()
+    }
+
+    /// The names of the columns before the words. No word has a full stop.
+    fn numbers(&self) -> Vec<String> {
+        let named = [self.length.then_some(".length"), self.date.then_some(".date")];
+        let windows = 0..self.window_hours.map_or(0, |hours| (24.0 / hours).ceil() as usize);
+        named
+            .into_iter()
+            .flatten()
+            .map(String::from)
+            .chain(windows.map(|n| format!(".window_{n}")))
+            .collect()
+    }
+
+    fn values(&self, text: &str, Moment(ms): Moment) -> impl Iterator<Item = (u32, f32)> {
+        let length = self.length.then(|| words(text).count() as f32);
+        let date = self.date.then(|| ((ms - EPOCH_MS) as f64 / DAY_MS as f64) as f32);
+        let first_window = u32::from(self.length) + u32::from(self.date);
+        let window =
+            self.window_hours.map(|hours| (ms.rem_euclid(DAY_MS) as f64 / (hours * 3.6e6)) as u32);
+        (0..)
+            .zip(length.into_iter().chain(date))
+            .chain(window.map(|window| (first_window + window, 1.0)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn options_add_their_columns() {
+        let options = json!({ "queries": "", "stem": true, "ngrams": 2, "length": true, "date": true, "window_hours": 5 });
+        let stage: Words = serde_json::from_value(options).unwrap();
+        assert_eq!(
+            stage.terms("Baking cakes.com"),
+            ["bake", "cake", "com", "bake cake", "cake com"]
+        );
+        assert_eq!(stage.numbers().len(), 7);
+        let values = stage.values("a b a", "2006-01-03 21:00".parse().unwrap());
+        assert_eq!(values.collect_vec(), [(0, 3.0), (1, 2.875), (6, 1.0)]);
+    }
+}
