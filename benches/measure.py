@@ -50,6 +50,7 @@ class Bench:
     python: str
     peers: Path
     traces: Path
+    log: Path
     simulators: Path
 
     def pipe(self, manifest: str, *options: str, threads: int = 0) -> Timed:

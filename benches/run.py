@@ -70,8 +70,20 @@ def classic(bench: Bench, unmonitored: int) -> Iterator[Row]:
         )
 
 
+def attribution(bench: Bench, users: int, peers: tuple[str, ...]) -> Iterator[Row]:
+    for peer in peers:
+        options = [f"--set=data={bench.log}", f"--set=users={users}", f"--only=scheme={peer[:3]}"]
+        ours = bench.pipe("queries.toml", "scheme", *options)
+        theirs = bench.peer("queries.py", bench.log, users, peer).printed
+        seconds = ours.node("scheme")["seconds"], theirs["fit_s"] + theirs["predict_s"]
+        yield Row(f"{users} users, {peer}: fit and predict", "s", *seconds, ours.megabytes)
+
+
 JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "defenses": defenses,
+    "25-users": partial(attribution, users=25, peers=("ova-libsvm", "ava-libsvm")),
+    "100-users": partial(attribution, users=100, peers=("ova-libsvm", "ava-libsvm")),
+    "400-users": partial(attribution, users=400, peers=("ova-liblinear-squared",)),
     "closed-world": partial(classic, unmonitored=0),
     "open-world": partial(classic, unmonitored=9000),
     "loading": loading,
@@ -83,7 +95,8 @@ JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="+", choices=JOBS)
-    parser.add_argument("--traces", type=Path, required=True, help="the folder of Wang14")
+    parser.add_argument("--traces", type=Path, default=Path(), help="the folder of Wang14")
+    parser.add_argument("--log", type=Path, default=Path(), help="a query log in AOL's layout")
     parser.add_argument(
         "--peers", type=Path, required=True, help="the folder of the peers' scripts"
     )
@@ -92,9 +105,8 @@ def main() -> None:
     parser.add_argument("--pipe", type=Path, default=HERE.parent / "target/release/pipe")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    bench = Bench(
-        args.pipe, args.python, args.peers, args.traces.resolve(), args.simulators.resolve()
-    )
+    places = (args.peers, args.traces, args.log, args.simulators)
+    bench = Bench(args.pipe, args.python, *(place.resolve() for place in places))
     print("| Job | Unit | pipe | Peer | Ratio | pipe's peak MB |\n|---|---|--:|--:|--:|--:|")
     for job in args.jobs:
         for row in medians(partial(JOBS[job], bench), args.repeats):

@@ -2,10 +2,10 @@
 //!
 //! Users share queries, so at a high cost many coefficients have far to go. Four things shorten the
 //! way: equal rows are one variable even across sides; the bias and any column that nearly all have
-//! are only loosely coupled to the coefficients, and catch up between epochs; rows that are safely
-//! at a bound are set aside; and epochs gain momentum.
+//! are only loosely coupled to the coefficients, and catch up between epochs; only rows that are in
+//! use or badly wrong are worked on; and epochs gain momentum.
 
-use itertools::{Itertools, izip};
+use itertools::izip;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
@@ -13,6 +13,9 @@ use rustc_hash::FxHashMap;
 
 use super::machine::{Bracket, Machine, Params};
 use super::packed::{BIAS_COUPLING, CROWDED_COUPLING, Packed};
+
+/// How many unused rows may join the work at once, or half as many as are in use.
+const NEWCOMERS: usize = 512;
 
 const EPOCHS_BEFORE_MOMENTUM: usize = 60;
 const EPOCHS_BETWEEN_SURVEYS: usize = 500;
@@ -117,21 +120,18 @@ pub fn solve(params: &Params, packed: &Packed, sides: &[bool]) -> Machine {
     let bias = 2.0 * positives as f64 / sides.len() as f64 - 1.0;
     descent.start_from(params.start.unwrap_or(&Machine { bias, ..Machine::default() }));
 
-    let mut goal = 0.5;
+    let mut last_goal = 0.8 * params.tolerance;
     loop {
-        let (mut active, violation) = descent.survey(goal);
-        if violation < goal.max(params.tolerance) || descent.epochs >= MAX_EPOCHS {
-            if goal <= params.tolerance || descent.epochs >= MAX_EPOCHS {
-                let machine = descent.conclude(params.tolerance);
-                if machine.converged || descent.epochs >= MAX_EPOCHS {
-                    return machine;
-                }
-                goal = (goal / 2.0).max(params.tolerance / 64.0);
-            } else {
-                goal = (goal / 8.0).max(params.tolerance * 0.8);
+        let (mut active, violation) = descent.survey();
+        let exhausted = descent.epochs >= MAX_EPOCHS;
+        if exhausted || violation < last_goal / 0.8 {
+            let machine = descent.conclude(params.tolerance);
+            if machine.converged || exhausted {
+                return machine;
             }
+            last_goal = (last_goal / 2.0).max(params.tolerance / 64.0);
         }
-        descent.descend(&mut active, goal);
+        descent.descend(&mut active, (violation / 8.0).min(0.5).max(last_goal));
     }
 }
 
@@ -160,32 +160,43 @@ impl<'a> Descent<'a> {
         (weights, centring * CROWDED_COUPLING.sqrt())
     }
 
-    /// The rows that are not safely at rest, and the violation over all rows.
-    fn survey(&self, goal: f64) -> (Vec<Active<'a>>, f64) {
-        let (mut active, mut bracket) = (Vec::new(), Bracket::OPEN);
-        for (place, (&variable, &private)) in
-            izip!(&self.variables, &self.packed.private).enumerate()
+    /// The rows to work on next, and the violation over all rows. Those are the rows in use and the
+    /// worst of the others, since most that seem to matter at first turn out not to.
+    fn survey(&self) -> (Vec<Active<'a>>, f64) {
+        let (mut places, mut newcomers, mut bracket) = (Vec::new(), Vec::new(), Bracket::OPEN);
+        for (place, (variable, private)) in izip!(&self.variables, &self.packed.private).enumerate()
         {
-            let entries = self.packed.row(place);
-            let [least, greatest] =
-                variable.ends(dot(&self.weights, entries) + private * variable.value);
+            let decision = dot(&self.weights, self.packed.row(place)) + private * variable.value;
+            let [least, greatest] = variable.ends(decision);
             bracket.narrow(least, greatest);
-            if least.max(-greatest) > -goal / 4.0 {
-                let norm =
-                    private + entries.iter().map(|&(_, v)| f64::from(v).powi(2)).sum::<f64>();
-                let (previous, launched) = (variable.value, variable.value);
-                active.push(Active {
-                    place,
-                    variable,
-                    entries,
-                    private,
-                    compliance: norm.recip(),
-                    previous,
-                    launched,
-                });
+            match least.max(-greatest) {
+                violation if violation < 0.0 => {}
+                _ if variable.value != 0.0 => places.push(place),
+                violation => newcomers.push((violation, place)),
             }
         }
-        (active, bracket.violation())
+        let room = (places.len() / 2).max(NEWCOMERS);
+        if newcomers.len() > room {
+            newcomers.select_nth_unstable_by(room, |a, b| b.0.total_cmp(&a.0));
+        }
+        places.extend(newcomers.iter().take(room).map(|(_, place)| place));
+        let active = places.into_iter().map(|place| {
+            let (variable, entries, private) =
+                (self.variables[place], self.packed.row(place), self.packed.private[place]);
+            let norm =
+                private + entries.iter().map(|&(_, value)| f64::from(value).powi(2)).sum::<f64>();
+            let (previous, launched) = (variable.value, variable.value);
+            Active {
+                place,
+                variable,
+                entries,
+                private,
+                compliance: norm.recip(),
+                previous,
+                launched,
+            }
+        });
+        (active.collect(), bracket.violation())
     }
 
     /// Works on `active` until an epoch finds its violation below `goal`.
@@ -193,13 +204,14 @@ impl<'a> Descent<'a> {
         let (mut streak, mut slack) = (0.0, f64::INFINITY);
         for _ in 0..EPOCHS_BETWEEN_SURVEYS {
             self.epochs += 1;
+            // In a fixed order it can take a hundred times as long.
             active.shuffle(&mut self.rng);
             let (mut rise, mut fall, mut agreement) = (0f64, 0f64, 0.0);
             active.retain_mut(|row| {
                 let variable = &mut row.variable;
                 let decision = dot(&self.weights, row.entries) + row.private * variable.value;
                 let [least, greatest] = variable.ends(decision);
-                if least.max(-greatest) < -slack {
+                if least.max(-greatest) < -slack / 4.0 {
                     self.variables[row.place] = *variable;
                     return false;
                 }
@@ -212,7 +224,8 @@ impl<'a> Descent<'a> {
             });
             slack = rise - fall;
             let flying = self.epochs > EPOCHS_BEFORE_MOMENTUM;
-            self.catch_up(if flying { 0.1 } else { 1.0 });
+            // Under momentum a full step diverges.
+            self.catch_up(if flying { 0.2 } else { 1.0 });
             if slack < goal {
                 break;
             }
@@ -240,16 +253,30 @@ impl<'a> Descent<'a> {
         }
     }
 
-    /// Makes the coefficients sum to zero, and puts them to LIBSVM's test with their true weights.
+    /// Makes the coefficients sum to zero and agree with the crowded columns' weights, and puts them
+    /// to LIBSVM's test.
     fn conclude(&self, tolerance: f64) -> Machine {
         let (packed, mut variables) = (self.packed, self.variables.clone());
-        let mut excess: f64 = variables.iter().map(|variable| variable.value).sum();
-        let mut free = variables.iter_mut().filter_map(|v| Some((v.stretch()?, v))).collect_vec();
-        let count = free.len();
-        for _ in 0..3 {
-            for (([low, high], variable), left) in free.iter_mut().zip((1..=count).rev()) {
-                let new = (variable.value - excess / left as f64).clamp(*low, *high);
-                excess += new - std::mem::replace(&mut variable.value, new);
+        let loose = packed.means.len();
+        let entry = |place: usize, column: usize| f64::from(packed.row(place)[column].1);
+        let mut excess =
+            Vec::from_iter(self.weights[..loose].iter().map(|w| -w * CROWDED_COUPLING));
+        excess[0] = 0.0;
+        let mut free = Vec::new();
+        for (place, variable) in variables.iter().enumerate().filter(|(_, v)| v.value != 0.0) {
+            (0..loose).for_each(|column| excess[column] += variable.value * entry(place, column));
+            free.extend(variable.stretch().map(|ends| (place, ends)));
+        }
+        // The free coefficients share out what each loose column is off by, ending with the bias.
+        for column in (0..loose).rev().cycle().take(8 * loose) {
+            let mut squares: f64 =
+                free.iter().map(|&(place, _)| entry(place, column).powi(2)).sum();
+            for &(place, [low, high]) in &free {
+                let (own, value) = (entry(place, column), &mut variables[place].value);
+                let change =
+                    (*value - excess[column] * own / squares.max(1e-12)).clamp(low, high) - *value;
+                (*value, squares) = (*value + change, squares - own * own);
+                (0..loose).for_each(|column| excess[column] += change * entry(place, column));
             }
         }
 
@@ -263,7 +290,7 @@ impl<'a> Descent<'a> {
         Machine::new(
             izip!(&packed.ids, &variables).map(|(&id, variable)| (id, variable.value)),
             bracket.bias() - centring,
-            bracket.violation() < tolerance && excess.abs() < 1e-9,
+            bracket.violation() < tolerance && excess[0].abs() < 1e-9,
         )
     }
 }
