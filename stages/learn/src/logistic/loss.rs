@@ -21,15 +21,14 @@ const PARTS: usize = 8;
 /// The steps that L-BFGS remembers.
 const MEMORY: usize = 7;
 
-/// Fills `out` with each class's probability.
-pub fn probabilities(row: Row, weights: &[f64], scored: usize, out: &mut [f64]) {
+/// Fills `out` with each class's score.
+pub fn score(row: Row, weights: &[f64], scored: usize, out: &mut [f64]) {
     out.fill(0.0);
     out[..scored].copy_from_slice(&weights[weights.len() - scored..]);
     for (column, value) in row.entries() {
         izip!(&mut *out, &weights[column * scored..][..scored])
             .for_each(|(sum, w)| *sum += w * f64::from(value));
     }
-    softmax(out);
 }
 
 /// Turns scores into probabilities, and returns the logarithm of the sum of their exponentials.
@@ -74,20 +73,18 @@ impl Loss {
             |variance: f64| if penalty.standardised { variance * rows / (rows - 1.0) } else { 1.0 };
         let penalties =
             Vec::from_iter(columns.iter().map(|own| penalty.size * spread(own.variance)));
-        let stiffness = rows / data.targets.count as f64 / 4.0;
-        // A constant column keeps a weight of 0.
-        let unit = |(own, penalty): (&Summary, &f64)| match own.least < own.greatest {
-            true => (own.mean, (stiffness * own.variance + penalty).sqrt().recip()),
-            false => (0.0, 0.0),
+        // With hardly any penalty the weights depend on the way there, and most on the first step.
+        // So WEKA's problem is solved in its coordinates, from its start.
+        let stiffness =
+            if penalty.standardised { 1.0 } else { rows / data.targets.count as f64 / 4.0 };
+        let unit = |own: &Summary| match (own.least < own.greatest, penalty.standardised) {
+            (false, _) => (0.0, 0.0),
+            (true, true) => (own.mean, spread(own.variance).sqrt().recip()),
+            (true, false) => (own.mean, (stiffness * own.variance + penalty.size).sqrt().recip()),
         };
-        let (means, units) = columns
-            .iter()
-            .zip(&penalties)
-            .map(unit)
-            .chain([(0.0, stiffness.sqrt().recip())])
-            .unzip();
-        // With hardly any penalty the loss flattens long before the weights settle.
-        let tolerance = if penalty.standardised { 1e-6 } else { 1e-4 } * rows.sqrt();
+        let (means, units) =
+            columns.iter().map(unit).chain([(0.0, stiffness.sqrt().recip())]).unzip();
+        let tolerance = 1e-4 * rows.sqrt();
         Self {
             data: merged(data).0,
             scored,
@@ -102,7 +99,15 @@ impl Loss {
     pub fn minimise(&self, max_iterations: u64) -> Result<Vec<f64>> {
         let solver =
             LBFGS::new(MoreThuenteLineSearch::new(), MEMORY).with_tolerance_grad(self.tolerance)?;
-        let start = Array1::zeros(self.units.len() * self.scored);
+        let mut sizes = vec![1.0; self.data.targets.count];
+        izip!(&self.data.targets.labels, &self.data.weights)
+            .for_each(|(&class, &n)| sizes[class] += f64::from(n));
+        let odds = sizes[..self.scored]
+            .iter()
+            .map(|size| (size / sizes[sizes.len() - 1]).ln() / self.units[self.penalties.len()]);
+        let start = Array1::from_iter(
+            std::iter::repeat_n(0.0, self.penalties.len() * self.scored).chain(odds),
+        );
         let solved = Executor::new(self, solver)
             .configure(|state| state.param(start).max_iters(max_iterations))
             .ctrlc(false)
@@ -136,12 +141,12 @@ impl Loss {
         let size = labels.len().div_ceil(PARTS).max(1024);
         let losses = errors.par_chunks_mut(size * classes).enumerate().map(|(part, errors)| {
             let each = errors.chunks_mut(classes).zip(part * size..).map(|(errors, position)| {
-                probabilities(rows.get(position), weights, scored, errors);
-                let right = errors[labels[position]];
+                score(rows.get(position), weights, scored, errors);
+                let surprise = -errors[labels[position]] + softmax(errors);
                 errors[labels[position]] -= 1.0;
                 let copies = f64::from(copies[position]);
                 errors.iter_mut().for_each(|error| *error *= copies);
-                -copies * right.max(f64::MIN_POSITIVE).ln()
+                copies * surprise
             });
             each.sum::<f64>()
         });

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 pub use loss::softmax;
-use loss::{Loss, Penalty, probabilities};
+use loss::{Loss, Penalty, score};
 
 use crate::arrays::{Arrays, Stored};
 use crate::learner::{Learner, Learning, Lesson, Solver, ensure_linfa_fits, unconverged};
@@ -165,7 +165,8 @@ impl Model {
         let scored = self.weights.len() / (rows.nfeatures() + 1);
         let answer = |position| {
             let (mut own, mut all) = (vec![0.0; self.classes.len()], vec![0.0; self.count]);
-            probabilities(rows.get(position), &self.weights, scored, &mut own);
+            score(rows.get(position), &self.weights, scored, &mut own);
+            softmax(&mut own);
             izip!(&self.classes, own).for_each(|(&class, p)| all[class as usize] = p as f32);
             Answer::by_probabilities(all)
         };
