@@ -200,22 +200,42 @@ impl Conv {
         // The kernels pad both sides alike; anything else costs a copy.
         let (x, own) = match left == right {
             true => (x.shallow_clone(), left),
-            false => (x.constant_pad_nd([left, right]), 0),
+            false => (pad(x, [left, right]), 0),
         };
         let weight = channels_last(&pass.get(self.weight).to_kind(x.kind()));
         let y = x.conv2d(&weight, None::<Tensor>, [1, stride], [0, own], [1, dilation], 1);
         self.norm.apply(pass, &y)
     }
 
-    /// As [`Self::apply`] for a network's `[batch, length]` input. On one channel, a matrix product
-    /// over the windows beats the general kernel.
+    /// As [`Self::apply`] for a network's `[batch, length]` input. On one channel, a product over the
+    /// windows beats the general kernel.
     pub fn apply_to_input(&self, pass: &Pass, x: &Tensor) -> Tensor {
+        let Window { kernel, stride, .. } = self.window;
         let (left, right) = self.window.padding(x.size()[1]);
-        let windows =
-            x.constant_pad_nd([left, right]).unfold(1, self.window.kernel, self.window.stride);
-        let y = windows.contiguous().matmul(&pass.get(self.weight).squeeze_dim(2).tr());
-        self.norm.apply(pass, &channels_last(&y))
+        let windows = x.constant_pad_nd([left, right]).unfold(1, kernel, stride).contiguous();
+        let weight = pass.get(self.weight).squeeze_dim(2);
+        // On a CPU, LibTorch's matrix product is slow for so few columns and its convolution is not.
+        let y = match x.device().is_cuda() {
+            true => channels_last(&windows.matmul(&weight.tr())),
+            false => channels_last(&windows).conv2d(
+                &channels_last(&weight.unsqueeze(1)),
+                None::<Tensor>,
+                1,
+                0,
+                1,
+                1,
+            ),
+        };
+        self.norm.apply(pass, &y)
     }
+}
+
+/// By joining, which unlike LibTorch's padding writes each value once and copies no gradient.
+fn pad(x: &Tensor, sides: [i64; 2]) -> Tensor {
+    let (x, size) = (x.permute([0, 2, 3, 1]).squeeze_dim(1), x.size());
+    let [left, right] =
+        sides.map(|zeros| x.new_zeros([size[0], zeros, size[1]], (x.kind(), x.device())));
+    channels_last(&Tensor::cat(&[left, x, right], 1))
 }
 
 /// `[a, length, channels]` as `[a, channels, 1, length]`, without moving it.
