@@ -23,7 +23,7 @@ LEARNERS = {
     "adtree": "trees.ADTree",
     "logistic": "functions.Logistic",
     "random-tree": "trees.RandomTree",
-    "random-forest": "trees.RandomForest",
+    "random-forest": "trees.RandomForest -- -I 10",  # the default of 2010
 }
 
 
@@ -58,7 +58,7 @@ def ask_weka(jar: str, folder: Path, learner: str) -> tuple[list[str], float]:
     command += ["-F", "weka.filters.unsupervised.attribute.StringToWordVector"]
     start = time.perf_counter()
     printed = subprocess.check_output(
-        [*command, "-W", f"weka.classifiers.{LEARNERS[learner]}"], text=True
+        [*command, "-W", *f"weka.classifiers.{LEARNERS[learner]}".split()], text=True
     )
     return re.findall(
         r"^ *\d+ +\d:\w+ +\d:(\w+)", printed, re.MULTILINE

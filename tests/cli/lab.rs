@@ -6,7 +6,6 @@ use std::process::Command;
 use itertools::Itertools;
 use serde_json::Value;
 
-#[cfg(feature = "torch")]
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// A small crawl and the cost of two defenses.
@@ -53,7 +52,6 @@ impl Lab {
     }
 
     /// With the shipped pipelines in `pipelines/`.
-    #[cfg(feature = "torch")]
     pub fn with_pipelines() -> Self {
         let lab = Self::new("");
         let shipped = PathBuf::from(PROJECT).join("pipelines");
@@ -237,4 +235,22 @@ impl Run {
         let errors = self.nodes().filter_map(|(_, node)| node["error"].as_str());
         errors.exactly_one().ok().expect("one node failed")
     }
+}
+
+/// The table's shape. What a model learns differs in its last bits from one CPU to another.
+pub fn without_figures(table: &str) -> String {
+    let words = |line: &str| {
+        let words = line.split_whitespace();
+        words
+            .clone()
+            .map(|word| {
+                if word.ends_with('%') || words.clone().any(|w| w == "s") && word.contains('.') {
+                    "#"
+                } else {
+                    word
+                }
+            })
+            .join(" ")
+    };
+    table.lines().map(words).join("\n")
 }

@@ -10,5 +10,8 @@ mod networks;
 #[cfg(feature = "torch")]
 mod pipelines;
 mod publishing;
+mod queries;
+mod search_privacy;
 mod splits;
 mod traffic;
+mod weka;

@@ -3,30 +3,12 @@
 use insta::assert_snapshot;
 use itertools::Itertools;
 
-use crate::lab::{Lab, Run};
+use crate::lab::{Lab, Run, without_figures};
 
 const TOY: &str = "pipelines/openworld.toml --set traces.sites=3 --set traces.per_site=20 \
     --set traces.unmonitored=20 --set traces.objects=4 --set sequence.length=200 \
     --set network.width=2 --set network.epochs=2 --set df.width=2 --set df.epochs=2 \
     --set k-fp.trees=10";
-
-/// The table's shape. What a network learns differs in its last bits from one CPU to another.
-fn without_figures(table: &str) -> String {
-    let words = |line: &str| {
-        let words = line.split_whitespace();
-        words
-            .clone()
-            .map(|word| {
-                if word.ends_with('%') || words.clone().any(|w| w == "s") && word.contains('.') {
-                    "#"
-                } else {
-                    word
-                }
-            })
-            .join(" ")
-    };
-    table.lines().map(words).join("\n")
-}
 
 #[test]
 fn the_demo_recomputes_only_what_an_edit_reaches() {

@@ -32,7 +32,8 @@ pub struct Select {
     /// How many other users to draw, for `split.mix`.
     #[serde(default)]
     others: usize,
-    /// Draws only users with queries both before this date and from it on.
+    /// Draws only users with queries both before this date and from it on. Any are taken as others
+    /// once those run out.
     active_around: Option<Moment>,
     /// The most queries to keep of each user, drawn at random after the users are.
     #[schemars(range(min = 1))]
@@ -119,12 +120,13 @@ impl Select {
             0 < before && before < queries.rows[user].len()
         };
         let free = (0..users.len()).filter(|&user| chosen.iter().all(|(other, _)| *other != user));
-        let mut free = free
-            .filter(|&user| self.active_around.is_none_or(|date| is_active(user, date)))
-            .collect_vec();
+        let mut all = free.collect_vec();
         if self.shuffle {
-            self.random.shuffle::<Self, _>(&mut free, |&user| users[user].name.to_string());
+            self.random.shuffle::<Self, _>(&mut all, |&user| users[user].name.to_string());
         }
+        let (mut free, idle): (Vec<_>, Vec<_>) = all
+            .iter()
+            .partition(|&&user| self.active_around.is_none_or(|date| is_active(user, date)));
         if !self.bands.is_empty() {
             chosen.extend(self.draw_bands(queries, &mut free)?);
         }
@@ -137,13 +139,13 @@ impl Select {
         shortage.limit(
             "others",
             self.others,
-            free.len().saturating_sub(count),
+            free.len().saturating_sub(count) + idle.len(),
             "the rest of the log",
         );
         shortage.check()?;
         chosen.extend(free.drain(..count).map(|user| (user, Some(Cohort::default()))));
         ensure!(!chosen.is_empty(), "no user is left");
-        chosen.extend(free.drain(..self.others).map(|user| (user, None)));
+        chosen.extend(free.into_iter().chain(idle).take(self.others).map(|user| (user, None)));
         chosen.sort_by_key(|(user, _)| *user);
         Ok(chosen)
     }
@@ -169,7 +171,9 @@ impl Select {
             };
             let (min, max) = (end(band.min), band.max.map(end));
             let holds = move |user: usize| (min..=max.unwrap_or(f64::MAX)).contains(&value(user));
-            let rounded = |value: f64| (value * 1000.0).round() / 1000.0;
+            let rounded = |value: f64| {
+                if value < 100.0 { (value * 100.0).round() / 100.0 } else { value.round() }
+            };
             let name = max.map_or(format!("{} or more", rounded(min)), |max| {
                 format!("{} to {}", rounded(min), rounded(max))
             });

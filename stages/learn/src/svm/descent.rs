@@ -78,6 +78,18 @@ struct Active<'a> {
     launched: f64,
 }
 
+impl Active<'_> {
+    /// Goes on by this share of its last move, as far as its loss stays linear.
+    fn launch(&mut self, momentum: f64, weights: &mut [f64]) {
+        let value = self.variable.value;
+        if let Some([low, high]) = self.variable.stretch().filter(|_| momentum > 0.0) {
+            self.variable.value = (value + (value - self.previous) * momentum).max(low).min(high);
+            add(weights, self.entries, self.variable.value - value);
+        }
+        (self.previous, self.launched) = (value, self.variable.value);
+    }
+}
+
 struct Descent<'a> {
     packed: &'a Packed,
     variables: Vec<Variable>,
@@ -200,19 +212,20 @@ impl<'a> Descent<'a> {
     }
 
     /// Works on `active` until an epoch finds its violation below `goal`.
-    fn descend(&mut self, active: &mut Vec<Active>, goal: f64) {
+    fn descend(&mut self, active: &mut [Active], goal: f64) {
+        let mut order = Vec::from_iter(0..active.len() as u32);
         let (mut streak, mut slack) = (0.0, f64::INFINITY);
         for _ in 0..EPOCHS_BETWEEN_SURVEYS {
             self.epochs += 1;
             // In a fixed order it can take a hundred times as long.
-            active.shuffle(&mut self.rng);
+            order.shuffle(&mut self.rng);
             let (mut rise, mut fall, mut agreement) = (0f64, 0f64, 0.0);
-            active.retain_mut(|row| {
+            order.retain(|&position| {
+                let row = &mut active[position as usize];
                 let variable = &mut row.variable;
                 let decision = dot(&self.weights, row.entries) + row.private * variable.value;
                 let [least, greatest] = variable.ends(decision);
                 if least.max(-greatest) < -slack / 4.0 {
-                    self.variables[row.place] = *variable;
                     return false;
                 }
                 (rise, fall) = (rise.max(least), fall.min(greatest));
@@ -230,14 +243,11 @@ impl<'a> Descent<'a> {
                 break;
             }
             streak = if flying && agreement > 0.0 { streak + 1.0 } else { 0.0 };
-            for row in active.iter_mut() {
-                let Variable { value, .. } = row.variable;
-                if let Some([low, high]) = row.variable.stretch().filter(|_| streak > 0.0) {
-                    row.variable.value =
-                        (value + (value - row.previous) * streak / (streak + 3.0)).clamp(low, high);
-                    add(&mut self.weights, row.entries, row.variable.value - value);
-                }
-                (row.previous, row.launched) = (value, row.variable.value);
+            if self.epochs >= EPOCHS_BEFORE_MOMENTUM {
+                let momentum = streak / (streak + 3.0);
+                order
+                    .iter()
+                    .for_each(|&row| active[row as usize].launch(momentum, &mut self.weights));
             }
         }
         active.iter().for_each(|row| self.variables[row.place] = row.variable);

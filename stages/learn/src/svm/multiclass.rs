@@ -60,7 +60,7 @@ impl<P: Fit<Contested, Vec<bool>, Error, Object = Machine>> Multiclass<'_, P> {
                 fit(first, Sides::new(Contested::new(rows.subset(both())), sides), pairs.len())
             };
             // Machines differ much in size, so threads take few at a time.
-            pairs.par_iter().with_max_len(16).map(fit).collect()
+            pairs.par_iter().with_max_len(4).map(fit).collect()
         } else if classes.len() > 1 {
             let all = Contested::new(rows.clone());
             let sides = |class: usize| labels.iter().map(|&own| own == class).collect();
