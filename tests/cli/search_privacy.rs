@@ -29,9 +29,9 @@ fn trackmenot_simulates_the_same_bytes_on_any_machine() {
     assert_near(
         &lab,
         &[
-            ("naive-bayes,score,mean_tpr", 0.0),
-            ("logistic,score,mean_tpr", 0.0),
-            ("random-forest,score,mean_tpr", 0.0),
+            ("naive-bayes,score,mean_tpr", 0.242),
+            ("logistic,score,mean_tpr", 0.456),
+            ("random-forest,score,mean_tpr", 0.323),
         ],
     );
     assert_eq!(lab.read("out/bands.csv").lines().count(), 1 + 4 * 13);
@@ -43,7 +43,7 @@ fn mixing_fills_every_published_band() {
     assert_snapshot!(without_figures(
         &lab.stdout("run pipelines/mixing.toml --set others=19 --out out")
     ));
-    assert_near(&lab, &[("ova,score,mean_tpr", 0.0), ("ava,score,mean_tpr", 0.0)]);
+    assert_near(&lab, &[("ova,score,mean_tpr", 0.362), ("ava,score,mean_tpr", 0.369)]);
     assert_eq!(lab.read("out/bands.csv").lines().count(), 1 + 2 * 11);
 }
 
