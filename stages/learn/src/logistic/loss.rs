@@ -11,6 +11,7 @@ use linfa::dataset::Records;
 use ndarray::Array1;
 use rayon::prelude::*;
 
+use super::bfgs;
 use crate::matrix::Row;
 use crate::rows::{Classes, Labelled, merged};
 use crate::scaling::{Summary, summarise};
@@ -20,6 +21,9 @@ const PARTS: usize = 8;
 
 /// The steps that L-BFGS remembers.
 const MEMORY: usize = 7;
+
+/// WEKA's loss is infinite once every score of a row is below this, and its search often ends there.
+const WEKA_OVERFLOW: f64 = -709.782_712_893_384;
 
 /// Fills `out` with each class's score.
 pub fn score(row: Row, weights: &[f64], scored: usize, out: &mut [f64]) {
@@ -55,6 +59,7 @@ pub struct Loss {
     data: Labelled,
     /// How many classes have weights.
     scored: usize,
+    is_wekas: bool,
     /// For each column.
     penalties: Vec<f64>,
     /// The gradient's norm in the solver's coordinates at which it stops.
@@ -73,8 +78,7 @@ impl Loss {
             |variance: f64| if penalty.standardised { variance * rows / (rows - 1.0) } else { 1.0 };
         let penalties =
             Vec::from_iter(columns.iter().map(|own| penalty.size * spread(own.variance)));
-        // With hardly any penalty the weights depend on the way there, and most on the first step.
-        // So WEKA's problem is solved in its coordinates, from its start.
+        // WEKA's problem is solved in its own coordinates.
         let stiffness =
             if penalty.standardised { 1.0 } else { rows / data.targets.count as f64 / 4.0 };
         let unit = |own: &Summary| match (own.least < own.greatest, penalty.standardised) {
@@ -88,6 +92,7 @@ impl Loss {
         Self {
             data: merged(data).0,
             scored,
+            is_wekas: penalty.standardised,
             penalties,
             tolerance,
             means,
@@ -96,9 +101,8 @@ impl Loss {
         }
     }
 
-    pub fn minimise(&self, max_iterations: u64) -> Result<Vec<f64>> {
-        let solver =
-            LBFGS::new(MoreThuenteLineSearch::new(), MEMORY).with_tolerance_grad(self.tolerance)?;
+    /// The weights, and whether they are the minimum's.
+    pub fn minimise(&self, max_iterations: u64) -> Result<(Vec<f64>, bool)> {
         let mut sizes = vec![1.0; self.data.targets.count];
         izip!(&self.data.targets.labels, &self.data.weights)
             .for_each(|(&class, &n)| sizes[class] += f64::from(n));
@@ -108,16 +112,27 @@ impl Loss {
         let start = Array1::from_iter(
             std::iter::repeat_n(0.0, self.penalties.len() * self.scored).chain(odds),
         );
+        if self.is_wekas {
+            let evaluate = |point: &Array1<f64>| {
+                let (loss, gradient) = self.evaluate(&self.weights(point));
+                (loss, gradient.into())
+            };
+            let (point, converged) = bfgs::minimise(evaluate, start, max_iterations);
+            return Ok((self.weights(&point), converged));
+        }
+        let solver =
+            LBFGS::new(MoreThuenteLineSearch::new(), MEMORY).with_tolerance_grad(self.tolerance)?;
         let solved = Executor::new(self, solver)
             .configure(|state| state.param(start).max_iters(max_iterations))
             .ctrlc(false)
             .run()?;
-        Ok(self.weights(solved.state.get_param().context("the solver gave no weights")?))
+        Ok(self.judge(self.weights(solved.state.get_param().context("the solver gave no weights")?)))
     }
 
-    pub fn is_least_at(&self, weights: &[f64]) -> bool {
-        self.evaluate(weights).1.iter().map(|slope| slope * slope).sum::<f64>().sqrt()
-            <= self.tolerance
+    /// These weights, and whether they are the minimum's.
+    pub fn judge(&self, weights: Vec<f64>) -> (Vec<f64>, bool) {
+        let squares: f64 = self.evaluate(&weights).1.iter().map(|slope| slope * slope).sum();
+        (weights, squares.sqrt() <= self.tolerance)
     }
 
     fn weights(&self, point: &Array1<f64>) -> Vec<f64> {
@@ -137,16 +152,18 @@ impl Loss {
     fn evaluate(&self, weights: &[f64]) -> (f64, Vec<f64>) {
         let (rows, copies, scored) = (&self.data.records, &self.data.weights, self.scored);
         let &Classes { ref labels, count: classes } = &self.data.targets;
+        let floor = if self.is_wekas { WEKA_OVERFLOW } else { f64::NEG_INFINITY };
         let mut errors = vec![0.0; labels.len() * classes];
         let size = labels.len().div_ceil(PARTS).max(1024);
         let losses = errors.par_chunks_mut(size * classes).enumerate().map(|(part, errors)| {
             let each = errors.chunks_mut(classes).zip(part * size..).map(|(errors, position)| {
                 score(rows.get(position), weights, scored, errors);
+                let overflows = errors[..scored].iter().all(|&score| score < floor) && scored > 0;
                 let surprise = -errors[labels[position]] + softmax(errors);
                 errors[labels[position]] -= 1.0;
                 let copies = f64::from(copies[position]);
                 errors.iter_mut().for_each(|error| *error *= copies);
-                copies * surprise
+                if overflows { f64::INFINITY } else { copies * surprise }
             });
             each.sum::<f64>()
         });

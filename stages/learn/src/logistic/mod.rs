@@ -1,5 +1,6 @@
 //! `learn.logistic`.
 
+mod bfgs;
 mod loss;
 
 use anyhow::Result;
@@ -34,7 +35,7 @@ pub struct Logistic {
     /// C. By default 1, or 5e7 for WEKA, which is its ridge of 1e-8.
     #[schemars(range(min = 1e-9, max = 1e12))]
     cost: Option<f64>,
-    /// The most steps of L-BFGS.
+    /// The most steps of the solver.
     #[serde_inline_default(2000)]
     #[schemars(range(min = 1))]
     max_iterations: u64,
@@ -115,16 +116,16 @@ impl Fit<Rows, Classes, Error> for Params {
         let renumbered =
             Labelled::new(data.records.clone(), Classes { labels, count: classes.len() });
         let loss = Loss::new(&renumbered, scored, self.penalty);
-        let weights = match self.solver {
+        let solved = match self.solver {
             Solver::Default => loss.minimise(self.max_iterations),
-            Solver::Linfa => {
-                self.ask_linfa(&data.records, &renumbered.targets.labels, scored, loss.tolerance)
-            }
-        };
-        let weights = weights.map_err(|error| Error::Parameters(error.to_string()))?;
-        Ok(Model {
             // linfa does not say whether it converged.
-            converged: loss.is_least_at(&weights),
+            Solver::Linfa => self
+                .ask_linfa(&data.records, &renumbered.targets.labels, scored, loss.tolerance)
+                .map(|weights| loss.judge(weights)),
+        };
+        let (weights, converged) = solved.map_err(|error| Error::Parameters(error.to_string()))?;
+        Ok(Model {
+            converged,
             classes: classes.into_iter().map(|class| class as u32).collect(),
             count: data.targets.count,
             weights,
