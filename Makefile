@@ -24,7 +24,7 @@ lint: $(VENV)/tools
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy --strict benches
+	$(VENV)/bin/mypy
 
 # The second wheel completes the CUDA headers, for recording training steps as CUDA graphs.
 $(VENV)/libtorch:

@@ -84,7 +84,7 @@ def timed(command: Iterable[object], folder: Path | None = None) -> Timed:
         if status:
             log.seek(0)
             raise SystemExit(f"{' '.join(words)} failed:\n{log.read()}")
-    return Timed(json.loads(printed), seconds, usage.ru_maxrss / 1024)
+    return Timed(json.loads(printed or "null"), seconds, usage.ru_maxrss / 1024)
 
 
 def medians(measure: Callable[[], Iterable[Row]], repeats: int) -> list[Row]:

@@ -2,11 +2,12 @@
 
 import argparse
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from measure import HERE, Bench, Row, medians
+from measure import HERE, Bench, Row, medians, timed
 
 
 def loading(bench: Bench) -> Iterator[Row]:
@@ -79,7 +80,19 @@ def attribution(bench: Bench, users: int, peers: tuple[str, ...]) -> Iterator[Ro
         yield Row(f"{users} users, {peer}: fit and predict", "s", *seconds, ours.megabytes)
 
 
+def engine(bench: Bench) -> Iterator[Row]:
+    """The same graph on both sides, with two jobs."""
+    ours = [bench.program, "run", HERE / "engine.toml", "--jobs=2", "--json"]
+    theirs = [bench.python, "-m", "snakemake", "-s", HERE / "Snakefile", "--cores=2", "--quiet"]
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, strength in (("cold", 1), ("nothing changed", 1), ("one edit", 2)):
+            own = timed([*ours, f"--set=strength={strength}"], Path(scratch))
+            peer = timed([*theirs, "--config", f"strength={strength}"], Path(scratch))
+            yield Row(f"1,001 nodes: {name}", "s", own.seconds, peer.seconds, own.megabytes)
+
+
 JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "engine": engine,
     "defenses": defenses,
     "25-users": partial(attribution, users=25, peers=("ova-libsvm", "ava-libsvm")),
     "100-users": partial(attribution, users=100, peers=("ova-libsvm", "ava-libsvm")),

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from pyarrow import ipc  # type: ignore[import-untyped]
+from pyarrow import ipc
 
 CLASSES = ["real", "decoy"]
 LEARNERS = {

@@ -1,10 +1,11 @@
 //! What the user can type.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{Args, Parser};
-use pipe_engine::{Manifest, Overrides, Plan, Problems, Selection, Store};
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use pipe_engine::{Manifest, Options, Overrides, Plan, Problems, Selection, Store, machine};
 
 /// Measures how much a privacy tool leaks.
 #[derive(Parser)]
@@ -12,14 +13,36 @@ use pipe_engine::{Manifest, Overrides, Plan, Problems, Selection, Store};
 pub enum Command {
     /// Compute what the cache lacks of an experiment, and publish its results
     Run(Run),
-    /// Show what a run would compute
+    /// Show what a run would compute, and why
     Plan(Run),
     /// Check a manifest without running it
     Check(Experiment),
+    /// Draw an experiment's graph
+    Graph(Graph),
+    /// Show the nodes of one stage: their parameters, logs and files
+    Show(Show),
+    /// List past runs, the latest first
+    Runs(Runs),
+    /// Compare two runs' parameters and results
+    Diff(Diff),
     /// List the kinds of stage, or describe one
     Stages {
         /// A kind, such as defense.tamaraw
         kind: Option<String>,
+        /// Describe them all, as a page of Markdown
+        #[arg(long, conflicts_with = "kind")]
+        markdown: bool,
+    },
+    /// Print the JSON Schema of manifests, for an editor
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Measure, check or shrink the cache
+    Cache {
+        #[command(subcommand)]
+        upkeep: Upkeep,
+        #[command(flatten)]
+        cache: Cache,
     },
 }
 
@@ -31,6 +54,12 @@ pub struct Experiment {
     /// The stages to obtain [default: the reports, or else all]
     #[arg(value_name = "STAGE")]
     pub stages: Vec<String>,
+    #[command(flatten)]
+    changes: Changes,
+}
+
+#[derive(Args)]
+struct Changes {
     /// Set a variable, or a parameter as STAGE[.LABEL].PARAM=VALUE
     #[arg(long, value_name = "VAR=VALUE")]
     pub set: Vec<String>,
@@ -42,22 +71,29 @@ pub struct Experiment {
     pub only: Vec<String>,
 }
 
-impl Experiment {
-    pub fn plan(&self) -> Result<Plan, Problems> {
+impl Changes {
+    fn plan(&self, manifest: &Path, stages: &[String], force: &[String]) -> Result<Plan, Problems> {
         let overrides = Overrides { set: self.set.clone(), sweep: self.sweep.clone() };
         let selection = Selection {
-            stages: self.stages.clone(),
+            stages: stages.to_vec(),
             default_kind: pipe_report::KIND,
             only: self.only.clone(),
+            force: force.to_vec(),
         };
-        Plan::new(Manifest::read(&self.manifest, &overrides)?, &crate::registry(), &selection)
+        Plan::new(Manifest::read(manifest, &overrides)?, &crate::registry(), &selection)
+    }
+}
+
+impl Experiment {
+    pub fn plan(&self, force: &[String]) -> Result<Plan, Problems> {
+        self.changes.plan(&self.manifest, &self.stages, force)
     }
 }
 
 #[derive(Args)]
 pub struct Cache {
     /// The cache's folder
-    #[arg(long, value_name = "DIR", env = "PIPE_CACHE", default_value = ".pipe")]
+    #[arg(long, value_name = "DIR", env = "PIPE_CACHE", default_value = ".pipe", global = true)]
     cache: PathBuf,
 }
 
@@ -73,6 +109,12 @@ pub struct Run {
     pub experiment: Experiment,
     #[command(flatten)]
     pub cache: Cache,
+    /// Compute this stage even where it is cached, and say whether its bytes changed
+    #[arg(long, value_name = "STAGE")]
+    force: Vec<String>,
+    /// Reuse results that differ only in the version of pipe's code
+    #[arg(long)]
+    accept_old_code: bool,
     /// How many nodes may run at once [default: one for each core]
     #[arg(long, short, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
@@ -82,4 +124,124 @@ pub struct Run {
     /// Print JSON instead of a table
     #[arg(long)]
     pub json: bool,
+}
+
+impl Run {
+    pub fn plan(&self) -> Result<Plan, Problems> {
+        self.experiment.plan(&self.force)
+    }
+
+    pub fn options(&self) -> Options {
+        let jobs = self.jobs.map_or(machine().cores, usize::from);
+        Options { jobs, accept_old_code: self.accept_old_code, read: pipe_report::READ }
+    }
+}
+
+#[derive(Args)]
+pub struct Graph {
+    #[command(flatten)]
+    pub experiment: Experiment,
+    /// The language to write
+    #[arg(long, default_value = "mermaid")]
+    pub format: GraphFormat,
+    /// Draw each node, instead of each stage
+    #[arg(long)]
+    pub nodes: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum GraphFormat {
+    Mermaid,
+    Dot,
+}
+
+/// The cached nodes of one stage.
+#[derive(Args)]
+pub struct OneStage {
+    /// The experiment's TOML file
+    manifest: PathBuf,
+    /// One of its stages
+    pub stage: String,
+    #[command(flatten)]
+    changes: Changes,
+    #[command(flatten)]
+    pub cache: Cache,
+    /// Take results that differ only in the version of pipe's code
+    #[arg(long)]
+    accept_old_code: bool,
+}
+
+impl OneStage {
+    pub fn plan(&self) -> Result<Plan, Problems> {
+        self.changes.plan(&self.manifest, std::slice::from_ref(&self.stage), &[])
+    }
+
+    pub fn options(&self) -> Options {
+        Options { jobs: machine().cores, accept_old_code: self.accept_old_code, read: &[] }
+    }
+}
+
+#[derive(Args)]
+pub struct Show {
+    #[command(flatten)]
+    pub stage: OneStage,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Runs {
+    /// Only the runs of this experiment
+    pub manifest: Option<PathBuf>,
+    #[command(flatten)]
+    pub cache: Cache,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// The old run and the new, each an id or a folder of results [default: the last two]
+    #[arg(value_name = "RUN", num_args = 0..=2)]
+    pub runs: Vec<String>,
+    #[command(flatten)]
+    pub cache: Cache,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Upkeep {
+    /// Show how much it holds
+    Size,
+    /// Read every output, and remove those that are damaged
+    Verify,
+    /// Drop outputs, except those of running and pinned runs
+    Gc(Gc),
+    /// Keep a run's outputs from gc
+    Pin {
+        /// An id from `pipe runs`, or a folder of results
+        run: String,
+    },
+    /// Undo a pin
+    Unpin {
+        /// An id from `pipe runs`, or a folder of results
+        run: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Gc {
+    /// Drop what no run has used for this long [default: 30d, unless --max-size is given]
+    #[arg(long, value_name = "AGE")]
+    pub older_than: Option<jiff::Span>,
+    /// Drop the longest unused until this much is left, such as 50GB
+    #[arg(long, value_name = "SIZE")]
+    pub max_size: Option<ByteSize>,
+    /// Only say what would go
+    #[arg(long)]
+    pub dry_run: bool,
 }

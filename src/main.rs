@@ -2,12 +2,14 @@
 
 mod args;
 mod commands;
+#[cfg(test)]
+mod every_parameter;
 mod progress;
 mod terminal;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use pipe_engine::{Problem, Problems, Registry};
 
 use args::Command;
@@ -51,17 +53,33 @@ fn registry() -> Registry {
         .with(env!("PIPE_CODE_LEARN"), pipe_learn::kinds())
         .with(env!("PIPE_CODE_APPLYING"), pipe_evaluate::applying_kinds())
         .with(env!("PIPE_CODE_EVALUATE"), pipe_evaluate::kinds())
+        .with(env!("PIPE_CODE_COMMAND"), pipe_command::kinds())
         .with(env!("PIPE_CODE_REPORT"), pipe_report::kinds())
 }
 
-fn main() -> ExitCode {
-    let done = match Command::parse() {
+fn perform(command: Command) -> Result<(), Failure> {
+    match command {
         Command::Run(args) => commands::run::run(&args),
         Command::Plan(args) => commands::plan::plan(&args),
         Command::Check(experiment) => commands::plan::check(&experiment),
-        Command::Stages { kind } => commands::stages::stages(kind.as_deref()),
-    };
-    match done {
+        Command::Graph(args) => commands::graph::graph(&args),
+        Command::Show(args) => commands::show::show(&args),
+        Command::Runs(args) => commands::runs::runs(&args),
+        Command::Diff(args) => commands::diff::diff(&args),
+        Command::Stages { markdown: true, .. } => commands::stages::markdown(),
+        Command::Stages { kind, .. } => commands::stages::stages(kind.as_deref()),
+        Command::Schema => Ok(terminal::print(&format!("{:#}", registry().schema()))?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "pipe", &mut script);
+            Ok(terminal::print_bytes(&script)?)
+        }
+        Command::Cache { upkeep, cache } => commands::cache::cache(&cache.store()?, &upkeep),
+    }
+}
+
+fn main() -> ExitCode {
+    match perform(Command::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure::Mistakes(problems)) => {
             terminal::show_problems(&problems);

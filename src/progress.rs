@@ -10,7 +10,7 @@ use pipe_engine::{Event, NodeId, Observer, Outcome, Plan};
 use crate::terminal;
 
 const NODE: &str = "{spinner} {prefix}\n  {bar:20} {percent:>3}%  {eta} left  {wide_msg}";
-const STARTING: &str = "{spinner} {prefix}  {elapsed}";
+const STARTING: &str = "{spinner} {prefix}  {elapsed}  {wide_msg}";
 const ALL: &str = "{pos}/{len} nodes  {elapsed}";
 
 pub struct Progress<'a> {
@@ -48,7 +48,7 @@ impl<'a> Progress<'a> {
 
 impl Observer for Progress<'_> {
     fn waiting(&self, node: NodeId) {
-        self.log("waiting", node, ": an equal node is being computed");
+        self.log("waiting", node, ": another run is computing it");
     }
 
     fn damaged(&self, node: NodeId) {
@@ -81,7 +81,7 @@ impl Observer for Progress<'_> {
                     &format!(": {news}; {:#} left", HumanDuration(bar.eta())),
                 );
             }
-            Event::Milestone(news) => bar.set_message(terminal::plain(news)),
+            Event::Milestone(news) | Event::Printed(news) => bar.set_message(terminal::plain(news)),
             Event::Stat(..) | Event::Note(_) | Event::Warning(_) => {}
         }
     }
@@ -91,10 +91,20 @@ impl Observer for Progress<'_> {
             bar.finish_and_clear();
             self.screen.remove(&bar);
         }
-        self.all.inc(1);
+        // A node whose output was dropped may end twice.
+        self.all.set_position((self.all.position() + 1).min(self.plan.ids().len() as u64));
         match outcome {
             Outcome::Ran(finished) => {
-                self.log("ran", node, &format!(" in {:.1} s", finished.seconds))
+                let bytes = match finished.changed {
+                    Some(true) => ", and its bytes changed",
+                    Some(false) => ", to the same bytes as before",
+                    None => "",
+                };
+                self.log(
+                    "ran",
+                    node,
+                    &format!(" in {}{bytes}", terminal::duration(finished.seconds)),
+                );
             }
             Outcome::Failed { error, .. } => self.log("failed", node, &format!(": {error}")),
             Outcome::Cached(_) | Outcome::Skipped => {}

@@ -19,9 +19,13 @@ pub fn plain(text: &str) -> String {
     text.replace(|c: char| c.is_control() && !"\n\t".contains(c), "\u{fffd}")
 }
 
-/// A reader that stops early, as `head` does, is no fault.
 pub fn print(text: &str) -> Result<()> {
-    match writeln!(std::io::stdout(), "{}", plain(text)) {
+    print_bytes(plain(text).as_bytes())
+}
+
+/// For what is safe as it is. A reader that stops early, as `head` does, is no fault.
+pub fn print_bytes(bytes: &[u8]) -> Result<()> {
+    match [bytes, b"\n"].iter().try_for_each(|part| std::io::stdout().write_all(part)) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot print"),
     }
@@ -41,6 +45,14 @@ pub fn show_problems(problems: &Problems) {
             Ok(()) => log(&text.replace('\r', "")),
             Err(_) => log(&format!("error: {problem}")),
         }
+    }
+}
+
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..90.0 => format!("{seconds:.1} s"),
+        ..5400.0 => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
     }
 }
 

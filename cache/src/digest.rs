@@ -1,18 +1,32 @@
 //! The name of some content.
 
 use std::fmt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 /// A BLAKE3 hash, written as 64 hexadecimal digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Digest(pub(crate) blake3::Hash);
 
 impl Digest {
+    /// The length of its text.
+    pub const DIGITS: usize = 64;
+
     /// The digest of `bytes`.
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes))
+    }
+
+    /// Its first digits, which are enough for a reader to tell two apart.
+    pub fn short(&self) -> String {
+        self.0.to_hex()[..8].to_owned()
+    }
+
+    /// The digest that a file or folder is named after.
+    pub(crate) fn naming(path: &Path) -> Option<Self> {
+        blake3::Hash::from_hex(path.file_stem()?.as_encoded_bytes()).ok().map(Self)
     }
 }
 
@@ -22,9 +36,9 @@ impl fmt::Display for Digest {
     }
 }
 
-impl From<Digest> for String {
-    fn from(digest: Digest) -> Self {
-        digest.to_string()
+impl Serialize for Digest {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0.to_hex())
     }
 }
 

@@ -27,7 +27,7 @@ struct Stamp {
 /// The content of a file or folder at one moment.
 ///
 /// Two snapshots differ if a file was written in between, even if the edit was then undone.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     /// Seconds since the epoch, less one clock tick: older stamps vouch for their digests.
     settled: i64,
@@ -64,6 +64,21 @@ impl Snapshot {
             })
             .collect::<Result<_>>()?;
         Ok(Self { settled, files })
+    }
+
+    /// Reads a folder whose files' times were set back, so that no write can go unmarked.
+    pub(crate) fn of_sealed(root: &Path) -> Result<Self> {
+        Ok(Self { settled: i64::MAX, ..Self::take(root, &Self::default())? })
+    }
+
+    /// Each file's name and size.
+    pub fn sizes(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.files.iter().map(|(name, (stamp, _))| (name.as_str(), stamp.size))
+    }
+
+    /// The size of all the files.
+    pub fn bytes(&self) -> u64 {
+        self.sizes().map(|(_, size)| size).sum()
     }
 
     /// The digest of every file's content and of its name below the root.

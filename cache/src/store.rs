@@ -1,220 +1,215 @@
-//! The cache folder. This module alone knows its layout.
+//! The cache folder: where things are, and what a key stands for.
 
-use std::fs::{Permissions, TryLockError};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use fs_err::File;
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
 
-use crate::{Digest, Snapshot};
+use crate::files::{entries, if_present};
+use crate::lease::Lease;
+use crate::{Digest, Snapshot, write_atomically};
 
-/// The layout's version. Another version lives in another folder, and is left alone.
-const LAYOUT: &str = "v1";
+/// The version of the layout and of the records in it.
+pub(crate) const VERSION: u32 = 1;
 
 /// Below this, hashing again is cheaper than keeping a memo.
 const MEMO_BYTES: u64 = 1 << 20;
 
-/// A cache folder. Nothing is created in it until something is claimed.
+/// A cache folder.
 #[derive(Debug)]
 pub struct Store {
-    root: PathBuf,
+    /// The folder of this version.
+    home: PathBuf,
+    pub(crate) lease: Option<Lease>,
+}
+
+/// The folders of a cache.
+#[derive(Clone, Copy)]
+pub(crate) enum Bucket {
+    Records,
+    Blobs,
+    Memos,
+    Runs,
+    Leases,
+    Work,
+    Trash,
 }
 
 /// What a key stands for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record<T> {
+    pub(crate) version: u32,
     /// The name of the blob.
     pub output: Digest,
+    /// The blob as it was last seen whole, so that checking it reads none of its files.
+    pub files: Snapshot,
     /// Whatever else the caller keeps.
-    #[serde(flatten)]
     pub details: T,
 }
 
-/// What the store holds under a key.
-#[derive(Debug)]
-pub enum Lookup<T> {
-    /// A record whose blob is whole.
-    Hit(Record<T>),
-    /// No record, or no blob.
-    Miss,
-    /// A blob whose content no longer has its digest.
+/// The state of a record's output.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blob {
+    /// It has its digest.
+    Whole,
+    /// It was dropped.
+    Absent,
+    /// Its content is no longer what was published.
     Damaged,
 }
 
 impl Store {
-    /// The cache at `root`.
+    /// The cache at `root`. Nothing is created yet.
     pub fn at(root: &Path) -> Result<Self> {
         let root = std::path::absolute(root).context("cannot find the cache folder")?;
-        Ok(Self { root })
+        for home in entries(&root)?.iter().filter(|home| home.join("CACHEDIR.TAG").exists()) {
+            let version = home.file_name().and_then(|name| name.to_str()?.strip_prefix('v'));
+            refuse_newer(&root, version.and_then(|number| number.parse().ok()).unwrap_or(0))?;
+        }
+        Ok(Self { home: root.join(format!("v{VERSION}")), lease: None })
+    }
+
+    /// Keeps `gc` from each blob that this checks or publishes, for as long as it lives.
+    pub fn for_a_run(self) -> Self {
+        // A cache that cannot be written to may still have everything.
+        let lease = self.mark_as_cache().and_then(|()| Lease::take(&self)).ok();
+        Self { lease, ..self }
+    }
+
+    /// The folder that holds everything.
+    pub fn home(&self) -> &Path {
+        &self.home
     }
 
     /// The folder that holds the output with this digest.
     pub fn blob(&self, output: Digest) -> PathBuf {
-        self.entry("blobs", output)
+        self.entry(Bucket::Blobs, output)
     }
 
-    /// Finds the record of `key`, and checks its blob.
-    pub fn lookup<T: DeserializeOwned>(&self, key: Digest) -> Result<Lookup<T>> {
-        let Some(record) = read_json::<Record<T>>(&self.record(key))? else {
-            return Ok(Lookup::Miss);
-        };
-        Ok(if !self.blob(record.output).exists() {
-            Lookup::Miss
-        } else if self.is_whole(record.output)? {
-            Lookup::Hit(record)
-        } else {
-            Lookup::Damaged
-        })
+    /// The record of `key`. One that a power cut left incomplete counts as absent.
+    pub fn record<T: DeserializeOwned>(&self, key: Digest) -> Result<Option<Record<T>>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let path = self.record_path(key);
+        let Some(json) = if_present(fs_err::read(&path))? else { return Ok(None) };
+        let record = serde_json::from_slice::<Record<T>>(&json).ok();
+        let version = record.as_ref().map(|record| record.version);
+        let version =
+            version.or_else(|| Some(serde_json::from_slice::<Versioned>(&json).ok()?.version));
+        refuse_newer(&path, version.unwrap_or(0))?;
+        Ok(record)
+    }
+
+    /// Every key that has a record.
+    pub fn keys(&self) -> Result<Vec<Digest>> {
+        Ok(entries(&self.bucket(Bucket::Records))?
+            .iter()
+            .filter_map(|p| Digest::naming(p))
+            .collect())
+    }
+
+    /// Checks the blob of `key`, reading only those of its files that were touched.
+    pub fn check<T>(&self, key: Digest, record: &mut Record<T>) -> Result<Blob> {
+        self.hold(record.output)?;
+        let blob = self.blob(record.output);
+        match Snapshot::take(&blob, &record.files) {
+            Ok(files) if files.digest() == record.output => {
+                // After a copy of the cache. Noting that only saves time.
+                if files.bytes_read_since(&record.files) >= MEMO_BYTES {
+                    self.restamp(key, &files).ok();
+                    record.files = files;
+                }
+                Ok(Blob::Whole)
+            }
+            _ if blob.exists() => Ok(Blob::Damaged),
+            _ => Ok(Blob::Absent),
+        }
+    }
+
+    /// Whether a blob has its digest, reading all that `known` does not vouch for.
+    pub fn is_whole(&self, output: Digest, known: &Snapshot) -> bool {
+        Snapshot::take(&self.blob(output), known).is_ok_and(|files| files.digest() == output)
     }
 
     /// Hashes a file or folder, with the help of what earlier runs noted about it.
     pub fn snapshot(&self, path: &Path) -> Result<Snapshot> {
         let name = Digest::of(std::path::absolute(path)?.as_os_str().as_encoded_bytes());
-        let memo = self.entry("memos", name).with_extension("json");
-        let earlier = read_json(&memo)?.unwrap_or_default();
+        let memo = self.entry(Bucket::Memos, name).with_extension("json");
+        let earlier = std::fs::read(&memo).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let earlier = earlier.unwrap_or_default();
         let snapshot = Snapshot::take(path, &earlier)?;
-        if snapshot.bytes_read_since(&earlier) >= MEMO_BYTES {
+        if snapshot.bytes_read_since(&earlier) >= MEMO_BYTES && self.home.exists() {
             // A memo only saves time, so a cache that cannot be written to does without.
             write_atomically(&memo, &serde_json::to_vec(&snapshot)?).ok();
         }
         Ok(snapshot)
     }
 
-    /// Takes the sole right to compute `key`. Calls `waiting` first if another holds it.
-    pub fn claim(&self, key: Digest, waiting: impl FnOnce()) -> Result<Claim<'_>> {
-        self.mark_as_cache()?;
-        let out = self.entry("work", key);
-        create_parent(&out)?;
-        let (lock, path) = File::create(out.with_extension("lock"))?.into_parts();
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                waiting();
-                lock.lock()
-            }
-            other => other.map_err(Into::into),
-        }
-        .with_context(|| format!("cannot lock {}", path.display()))?;
-        // A killed run may have left half an output.
-        if out.exists() {
-            fs_err::remove_dir_all(&out)?;
-        }
-        fs_err::create_dir(&out)?;
-        Ok(Claim { store: self, key, out, _lock: lock })
+    /// Removes a blob all at once.
+    pub fn discard(&self, output: Digest) -> Result<()> {
+        let trash = self.trash()?;
+        if_present(fs_err::rename(self.blob(output), trash.path().join("blob")))?;
+        Ok(())
     }
 
-    fn is_whole(&self, output: Digest) -> Result<bool> {
-        Ok(self.snapshot(&self.blob(output))?.digest() == output)
+    /// A folder that is deleted when it is dropped, or else by `gc`.
+    pub(crate) fn trash(&self) -> Result<tempfile::TempDir> {
+        fs_err::create_dir_all(self.bucket(Bucket::Trash))?;
+        Ok(tempfile::tempdir_in(self.bucket(Bucket::Trash))?)
+    }
+
+    pub(crate) fn write_record<T: Serialize>(&self, key: Digest, record: &Record<T>) -> Result<()> {
+        write_atomically(&self.record_path(key), &serde_json::to_vec(record)?)
+    }
+
+    fn restamp(&self, key: Digest, files: &Snapshot) -> Result<()> {
+        let _claim = self.claim(key)?.context("it is being computed")?;
+        let record = self.record::<serde_json::Value>(key)?;
+        let record =
+            record.filter(|record| record.output == files.digest()).context("it changed")?;
+        self.write_record(key, &Record { files: files.clone(), ..record })
     }
 
     /// Tells git and backup programs to pass the folder over.
     fn mark_as_cache(&self) -> Result<()> {
-        let folder = self.root.join(LAYOUT);
-        let tag = folder.join("CACHEDIR.TAG");
+        let tag = self.home.join("CACHEDIR.TAG");
         if !tag.exists() {
-            write_atomically(&folder.join(".gitignore"), b"*\n")?;
+            write_atomically(&self.home.join(".gitignore"), b"*\n")?;
             write_atomically(&tag, b"Signature: 8a477f597d28d172789f06886806bc55\n")?;
         }
         Ok(())
     }
 
-    fn record(&self, key: Digest) -> PathBuf {
-        self.entry("records", key).with_extension("json")
+    fn record_path(&self, key: Digest) -> PathBuf {
+        self.bucket(Bucket::Records).join(format!("{key}.json"))
     }
 
-    fn entry(&self, bucket: &str, name: Digest) -> PathBuf {
-        self.root.join(LAYOUT).join(bucket).join(name.to_string())
-    }
-}
-
-/// The sole right to compute one key. Dropping it discards whatever was not published.
-#[derive(Debug)]
-pub struct Claim<'a> {
-    store: &'a Store,
-    key: Digest,
-    out: PathBuf,
-    /// Held only to keep others out. The kernel releases it however the process ends.
-    _lock: std::fs::File,
-}
-
-impl Claim<'_> {
-    /// The empty folder to write the output in.
-    pub fn out(&self) -> &Path {
-        &self.out
+    pub(crate) fn entry(&self, bucket: Bucket, name: Digest) -> PathBuf {
+        self.bucket(bucket).join(name.0.to_hex().as_str())
     }
 
-    /// Turns the output into a blob, and then records it: a record never precedes its blob.
-    pub fn publish<T: Serialize>(self, details: T) -> Result<Record<T>> {
-        let snapshot = || Snapshot::take(&self.out, &Snapshot::default());
-        let (sealed, snapshot) = rayon::join(|| seal(&self.out), snapshot);
-        sealed?;
-        let output = snapshot?.digest();
-        let blob = self.store.blob(output);
-        if blob.exists() && !self.store.is_whole(output)? {
-            fs_err::remove_dir_all(&blob)?;
-        }
-        create_parent(&blob)?;
-        match fs_err::rename(&self.out, &blob) {
-            // Another key has the same output.
-            Err(_) if blob.exists() => {}
-            moved => moved?,
-        }
-        let record = Record { output, details };
-        let json = serde_json::to_vec_pretty(&record)?;
-        write_atomically(&self.store.record(self.key), &json)?;
-        Ok(record)
+    pub(crate) fn bucket(&self, bucket: Bucket) -> PathBuf {
+        self.home.join(match bucket {
+            Bucket::Records => "records",
+            Bucket::Blobs => "blobs",
+            Bucket::Memos => "memos",
+            Bucket::Runs => "runs",
+            Bucket::Leases => "leases",
+            Bucket::Work => "work",
+            Bucket::Trash => "trash",
+        })
     }
 }
 
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        // Gone already if it was published; otherwise the next claim tries again.
-        std::fs::remove_dir_all(&self.out).ok();
-    }
-}
-
-/// Replaces the file at `path`, so that a reader sees either the old content or the new.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = create_parent(path)?;
-    let write = || -> Result<()> {
-        let mut file = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)?;
-        file.write_all(bytes)?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Makes every file below `folder` read-only and durable.
-fn seal(folder: &Path) -> Result<()> {
-    for entry in WalkDir::new(folder) {
-        let entry = entry?;
-        if entry.file_type().is_file() {
-            let file = File::open(entry.path())?;
-            file.set_permissions(Permissions::from_mode(0o444))?;
-            file.sync_all()?;
-        }
-    }
+fn refuse_newer(path: &Path, version: u32) -> Result<()> {
+    ensure!(
+        version <= VERSION,
+        "{} has cache format {version}, and this pipe reads up to {VERSION}; use a newer pipe, or \
+         another `--cache`",
+        path.display()
+    );
     Ok(())
-}
-
-fn create_parent(path: &Path) -> Result<&Path> {
-    let folder = path.parent().context("a file needs a folder")?;
-    fs_err::create_dir_all(folder)?;
-    Ok(folder)
-}
-
-/// A file that a power cut left incomplete counts as absent: it can be computed again.
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    match fs_err::read(path) {
-        Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.into()),
-    }
 }

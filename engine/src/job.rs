@@ -6,11 +6,15 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{Registry, Type};
+use crate::{Digest, Registry, Type, write_atomically};
 
 /// One node, while it runs.
 pub struct Job<'a> {
     pub(crate) out: &'a Path,
+    /// Not made until it is used.
+    pub(crate) kept: &'a Path,
+    pub(crate) folder: &'a Path,
+    pub(crate) gpus: &'a [String],
     /// The digest of the code that the node's key names.
     pub(crate) code: &'a str,
     pub(crate) recipe: &'a Recipe,
@@ -35,6 +39,8 @@ pub enum Event {
     Progress(Progress),
     /// See [`Job::milestone`].
     Milestone(String),
+    /// See [`Job::print`].
+    Printed(String),
     /// See [`Job::stat`].
     Stat(String, Value),
     /// See [`Job::note`].
@@ -56,6 +62,44 @@ impl Job<'_> {
     /// The empty folder that becomes the node's output.
     pub fn out(&self) -> &Path {
         self.out
+    }
+
+    /// A folder for files that are no part of the output. The cache removes it in the end.
+    pub fn scratch(&self) -> Result<&Path> {
+        fs_err::create_dir_all(self.kept)?;
+        Ok(self.kept)
+    }
+
+    /// Keeps `state` for a later attempt at this node, should this one not finish.
+    pub fn save_checkpoint(&self, name: &str, state: &[u8]) -> Result<()> {
+        write_atomically(
+            &self.kept.join(name),
+            &[state, Digest::of(state).to_string().as_bytes()].concat(),
+        )
+    }
+
+    /// What an earlier attempt last kept under this name, if it is whole.
+    pub fn checkpoint(&self, name: &str) -> Option<Vec<u8>> {
+        let mut state = std::fs::read(self.kept.join(name)).ok()?;
+        let digest = state.split_off(state.len().checked_sub(Digest::DIGITS)?);
+        (digest == Digest::of(&state).to_string().as_bytes()).then_some(state)
+    }
+
+    /// The folder of the manifest that defines the stage.
+    pub fn folder(&self) -> &Path {
+        self.folder
+    }
+
+    /// How many GPUs the node has to itself.
+    pub fn gpus(&self) -> usize {
+        self.gpus.len()
+    }
+
+    /// Has `command` see only the node's own GPUs, if it has any.
+    pub fn lend_gpus(&self, command: &mut std::process::Command) {
+        if !self.gpus.is_empty() {
+            command.env("CUDA_VISIBLE_DEVICES", self.gpus.join(","));
+        }
     }
 
     /// How the output is being made.
@@ -95,6 +139,11 @@ impl Job<'_> {
     /// Says something that is worth a line in a log, such as how an epoch went.
     pub fn milestone(&self, message: String) {
         (self.listener)(Event::Milestone(message));
+    }
+
+    /// Passes on a line that the node's program printed.
+    pub fn print(&self, line: &str) {
+        (self.listener)(Event::Printed(line.to_owned()));
     }
 
     /// Adds a figure to the node's `stats` in `run.json`.

@@ -4,24 +4,35 @@
 //! [`Stage`] kinds and expands it into a graph of nodes, and [`run()`] computes those that the
 //! cache lacks.
 
+mod change;
 mod job;
+mod machine;
 mod manifest;
 mod param;
 mod plan;
 mod problem;
+pub mod program;
+mod record;
 mod registry;
 mod run;
+mod schema;
 mod stage;
 pub mod worker;
 
+pub use change::Change;
 pub use job::{Event, Job, Progress, Recipe};
+pub use machine::{Machine, machine};
 pub use manifest::{Manifest, Overrides};
 pub use param::{Param, Type};
 pub use pipe_cache::{Digest, Store, write_atomically};
 pub use plan::{Labels, Node, NodeId, Plan, Selection};
 pub use problem::{Problem, Problems, suggest};
+pub use record::{NodeRecord, RunRecord};
 pub use registry::{Kind, Registry};
 pub use run::{
-    Finished, Forecast, Observer, Outcome, Outcomes, Said, cores, forecast, memory, run,
+    Cause, Details, Finished, Forecast, Observer, Options, Outcome, Outcomes, Said, forecast, run,
 };
-pub use stage::{Artifact, Gathered, Input, Invalid, Shortage, Source, Stage, Threads};
+pub use stage::{
+    AnyInput, Artifact, Gathered, Input, Invalid, Needs, Probe, Shortage, Source, Stage, Threads,
+    Traits,
+};

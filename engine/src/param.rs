@@ -26,6 +26,8 @@ pub struct Param {
     pub default: Option<Value>,
     /// Whether it only says where, when or how fast the stage runs, and so is no part of the key.
     pub resource: bool,
+    /// The flag without which it has no use.
+    pub(crate) only_if: Option<String>,
 }
 
 /// The values that a parameter accepts.
@@ -59,6 +61,10 @@ pub enum Type {
     List(Box<Type>),
     /// A table with these keys.
     Table(Vec<Param>),
+    /// A table whose keys are the user's.
+    Map(Box<Type>),
+    /// Whatever JSON can hold.
+    Any,
 }
 
 impl Param {
@@ -71,6 +77,7 @@ impl Param {
             required: items(&schema["required"]).any(|required| required == name),
             default: field.get("default").filter(|v| !v.is_null()).cloned(),
             resource: field["x-resource"] == true,
+            only_if: field["x-if"].as_str().map(str::to_owned),
         })
     }
 
@@ -82,31 +89,50 @@ impl Param {
             required: false,
             default: None,
             resource: true,
+            only_if: None,
         };
         Self::fields(schema).chain([after]).collect()
     }
 }
 
 impl Type {
+    /// The words that it or its items may be, each with its meaning.
+    pub fn choices(&self) -> &[(String, String)] {
+        match self {
+            Self::Choice(words) => words,
+            Self::List(item) => item.choices(),
+            _ => &[],
+        }
+    }
+
+    /// The keys that it or its items have.
+    pub fn keys(&self) -> &[Param] {
+        match self {
+            Self::Table(keys) => keys,
+            Self::List(item) => item.keys(),
+            _ => &[],
+        }
+    }
+
     /// Whether it brings data in: an edge or a path, or a list of them.
     pub(crate) fn is_input(&self) -> bool {
         match self {
-            Self::List(item) => item.is_input(),
+            Self::List(item) | Self::Map(item) => item.is_input(),
             other => matches!(other, Self::Edge { .. } | Self::Path),
         }
     }
 
     /// Panics on a schema that manifests cannot spell, which any test of the registry then shows.
     fn of(schema: &Value) -> Self {
-        // An `Option` is either `anyOf` its type and null, or has a list as its `type`.
-        if let Some(inner) = items(&schema["anyOf"]).next() {
-            return Self::of(inner);
-        }
         if let Some(artifact) = schema["x-edge"].as_str() {
             return Self::Edge {
                 artifact: artifact.to_owned(),
                 gather: schema["x-gather"] == true,
             };
+        }
+        // An `Option` is either `anyOf` its type and null, or has a list as its `type`.
+        if let Some(inner) = items(&schema["anyOf"]).next() {
+            return Self::of(inner);
         }
         if schema["oneOf"].is_array() {
             let word = |choice: &Value| Some((choice["const"].as_str()?.to_owned(), doc(choice)));
@@ -123,6 +149,10 @@ impl Type {
             Some("string") if schema["x-path"] == true => Self::Path,
             Some("string") => Self::Text,
             Some("array") => Self::List(Box::new(Self::of(&schema["items"]))),
+            Some("object") if !schema["properties"].is_object() => {
+                Self::Map(Box::new(Self::of(&schema["additionalProperties"])))
+            }
+            None if schema == true => Self::Any,
             Some("object") => Self::Table(Param::fields(schema).collect()),
             _ => panic!("a manifest cannot spell {schema}"),
         }
@@ -151,6 +181,8 @@ impl fmt::Display for Type {
             Self::Path => write!(f, "a path"),
             Self::Edge { artifact, .. } => write!(f, "an edge to {artifact}"),
             Self::List(item) => write!(f, "{item}, or a list of such"),
+            Self::Map(value) => write!(f, "a table, each value {value}"),
+            Self::Any => write!(f, "of any type"),
             Self::Table(keys) => {
                 write!(f, "a table of {}", keys.iter().map(|key| &key.name).format(", "))
             }

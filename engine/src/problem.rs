@@ -82,6 +82,12 @@ impl Place {
         home.map_or_else(|| self.document.folder.join(path), |(rest, home)| home.join(rest))
     }
 
+    /// What its document's paths are relative to.
+    pub fn folder(&self) -> &Path {
+        let folder = &self.document.folder;
+        if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
+    }
+
     pub fn in_same_document(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.document, &other.document)
     }
@@ -149,6 +155,10 @@ impl Problems {
         let span = problem.place.as_ref().map(|place| place.span.clone());
         let key = (problem.message.clone(), span);
         self.0.entry(key).or_insert(problem);
+    }
+
+    pub(crate) fn absorb(&mut self, others: Self) {
+        others.0.into_values().for_each(|problem| self.add(problem));
     }
 
     /// Notes the mistake, if any, so that checking can go on.

@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use crate::{Artifact, Invalid, Job, Param, Recipe, Stage, Threads, param};
+use crate::run::Identity;
+use crate::{Artifact, Digest, Invalid, Job, Param, Recipe, Stage, Traits, param};
 
 /// One implementation of [`Stage`].
 #[derive(Debug)]
@@ -18,11 +19,11 @@ pub struct Kind {
     pub doc: String,
     /// Its keys.
     pub params: Vec<Param>,
-    /// The name of its output's type.
+    /// The name of its output's type, unless its parameters choose another.
     pub output: &'static str,
     /// The digest of the code that shapes its output.
     pub(crate) code: &'static str,
-    pub(crate) settle: fn(Value) -> Result<(Value, Threads), Invalid>,
+    pub(crate) settle: fn(Value) -> Result<(Value, Traits), Invalid>,
     pub(crate) run: fn(Value, &Job) -> Result<()>,
 }
 
@@ -49,6 +50,11 @@ impl Kind {
         ends.next().map_or(&self.doc, |end| &self.doc[..end])
     }
 
+    /// The key of a node with these parameters, whose inputs and files stand for their own digests.
+    pub fn key(&self, params: Value) -> Result<Digest, Invalid> {
+        Ok(Identity::new(self, (self.settle)(params)?.0).key())
+    }
+
     /// The recipe of a node with these settled parameters.
     pub(crate) fn recipe(&self, params: &Value) -> Recipe {
         let own = self.params.iter().filter(|param| !param.resource && !param.ty.is_input());
@@ -61,8 +67,8 @@ impl Kind {
     }
 }
 
-/// The parameters with every default filled in, and the cores that they call for.
-fn settle<S: Stage>(params: Value) -> Result<(Value, Threads), Invalid> {
+/// The parameters with every default filled in, and what follows from them.
+fn settle<S: Stage>(params: Value) -> Result<(Value, Traits), Invalid> {
     let misfit = |error: serde_json::Error| Invalid { param: "kind", message: error.to_string() };
     let mut stage = S::deserialize(&params).map_err(misfit)?;
     stage.settle()?;
@@ -70,7 +76,7 @@ fn settle<S: Stage>(params: Value) -> Result<(Value, Threads), Invalid> {
     if let Some(after) = params.get(param::AFTER) {
         settled[param::AFTER] = after.clone();
     }
-    Ok((settled, stage.threads()))
+    Ok((settled, stage.traits()))
 }
 
 /// Every kind that manifests may name.

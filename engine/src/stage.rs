@@ -16,7 +16,8 @@ use crate::Job;
 /// checks, defaults and the reference all derive from its fields and their doc comments.
 ///
 /// A field marked `#[schemars(extend("x-resource" = true))]` says where or how fast the stage
-/// runs, and is no part of its key. A field named `seed` defaults to the variable of that name.
+/// runs, and is no part of its key. A field named `seed` defaults to the variable of that name;
+/// with `x-if` naming a flag, only where that flag is set.
 pub trait Stage: Serialize + DeserializeOwned + JsonSchema + 'static {
     /// The name that manifests use, such as `defense.tamaraw`.
     const KIND: &'static str;
@@ -29,13 +30,80 @@ pub trait Stage: Serialize + DeserializeOwned + JsonSchema + 'static {
         Ok(())
     }
 
-    /// The cores to keep free for the stage.
-    fn threads(&self) -> Threads {
-        Threads::Shared
+    /// How the engine is to treat a node with these parameters.
+    fn traits(&self) -> Traits {
+        Traits::of::<Self>()
     }
 
     /// Writes the output into [`Job::out`].
     fn run(&self, job: &Job) -> Result<()>;
+}
+
+/// What the engine must know of a node beyond its parameters.
+#[derive(Debug)]
+pub struct Traits {
+    /// What to keep free for it.
+    pub needs: Needs,
+    /// The name of its output's type.
+    pub output: &'static str,
+    /// Whether each [`AnyInput`] takes all nodes of its stage.
+    pub gathers: bool,
+    /// What else its output depends on.
+    pub probes: Vec<Probe>,
+    /// Whether a cached result may stand in for running it.
+    pub cacheable: bool,
+}
+
+impl Traits {
+    /// The usual ones.
+    pub fn of<S: Stage>() -> Self {
+        let (needs, output) = (Needs::default(), S::Output::NAME);
+        Self { needs, output, gathers: false, probes: Vec::new(), cacheable: true }
+    }
+}
+
+/// Something outside the cache whose content is part of a key.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum Probe {
+    /// The executable of this name.
+    Program(String),
+    /// The file or folder of this name, if there is one.
+    Argument(String),
+    /// This environment variable.
+    Variable(String),
+    /// What this command prints.
+    Printed(Vec<String>),
+}
+
+impl std::fmt::Display for Probe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Program(name) => write!(f, "program {name}"),
+            Self::Argument(name) => write!(f, "file {name}"),
+            Self::Variable(name) => write!(f, "variable {name}"),
+            Self::Printed(words) => write!(f, "output of {}", words.join(" ")),
+        }
+    }
+}
+
+/// What a node takes of the machine while it runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    /// Cores.
+    pub threads: Threads,
+    /// GPUs, to itself. It gets fewer on a machine that has fewer.
+    pub gpus: usize,
+    /// Bytes of memory whatever it reads.
+    pub memory: u64,
+    /// And for each byte of its inputs and files.
+    pub memory_per_input_byte: u64,
+}
+
+impl Default for Needs {
+    /// A stage holds its input, a working copy and its output.
+    fn default() -> Self {
+        Self { threads: Threads::Shared, gpus: 0, memory: 16 << 20, memory_per_input_byte: 3 }
+    }
 }
 
 /// The cores that a stage needs.
@@ -133,6 +201,18 @@ impl<T> Gathered<T> {
     pub fn nodes(&self) -> &[(IndexMap<String, String>, Input<T>)] {
         &self.0
     }
+}
+
+/// An edge of any type. [`Traits::gathers`] says which of the two it is.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(extend("x-edge" = crate::param::ANYTHING))]
+pub enum AnyInput {
+    /// One node's output.
+    One(PathBuf),
+    /// Each node's labels by axis, and its output.
+    #[schemars(skip)]
+    All(Vec<(IndexMap<String, String>, PathBuf)>),
 }
 
 /// A file or folder of the user's. Its content is part of the key, and its location is not.

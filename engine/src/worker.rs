@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Event, Job, Recipe, Registry, Stage};
+use crate::{Event, Job, Recipe, Registry, Stage, machine};
 
 /// How many of a crashed worker's last lines the error shows.
 const LAST_WORDS: usize = 10;
@@ -23,6 +23,7 @@ struct Request {
     code: String,
     params: Value,
     out: PathBuf,
+    kept: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,14 +40,19 @@ pub fn hand_over<S: Stage>(program: &Path, stage: &S, job: &Job) -> Result<()> {
         code: job.code.to_owned(),
         params: serde_json::to_value(stage)?,
         out: job.out.to_owned(),
+        kept: job.kept.to_owned(),
     })?;
     let (replies, output) = std::io::pipe()?;
-    let mut child = Command::new(program)
+    let mut command = Command::new(program);
+    job.lend_gpus(&mut command);
+    let mut child = command
         .stdin(Stdio::piped())
         .stdout(output.try_clone()?)
         .stderr(output)
         .spawn()
         .with_context(|| format!("cannot start {}", program.display()))?;
+    // It holds the writing end, and the replies would never end.
+    drop(command);
     let mut lifeline = child.stdin.take().expect("its input is piped");
     // If the worker is dead already, its last words say more than a broken pipe does.
     writeln!(lifeline, "{request}").ok();
@@ -84,6 +90,9 @@ pub fn serve(code: &str, run: impl FnOnce(&str, Value, &Job) -> Result<()>) -> E
         );
         let job = Job {
             out: &request.out,
+            kept: &request.kept,
+            folder: Path::new("."),
+            gpus: &machine().gpus,
             code,
             recipe: &request.recipe,
             reused: request.reused.as_deref(),

@@ -1,32 +1,38 @@
 //! `pipe run`.
 
+use std::mem::ManuallyDrop;
+
 use itertools::Itertools;
-use pipe_engine::cores;
+use pipe_engine::{Outcomes, Plan, RunRecord};
 use pipe_report::{Destination, Publication};
 
 use crate::progress::Progress;
 use crate::{Failure, args, terminal};
 
 pub fn run(args: &args::Run) -> Result<(), Failure> {
-    let plan = args.experiment.plan()?;
-    let store = args.cache.store()?;
-    let progress = Progress::new(&plan);
-    let outcomes =
-        pipe_engine::run(&plan, &store, args.jobs.map_or_else(cores, usize::from), &progress);
+    // Freeing a large plan would take a good part of a run that computes nothing.
+    let plan: &Plan = Box::leak(args.plan()?.into());
+    let store = args.cache.store()?.for_a_run();
+    if let Some(folder) = &args.out {
+        RunRecord::files_beside(&folder.join(RunRecord::FILE))?;
+    }
+    let progress = Progress::new(plan);
+    let outcomes: &Outcomes =
+        Box::leak(pipe_engine::run(plan, &store, args.options(), &progress).into());
     drop(progress);
-    if let Some(options) = plan.remedy(&outcomes) {
+    if let Some(options) = plan.remedy(outcomes) {
         terminal::log(&format!("The data is too small. This fits it: {options}"));
     }
 
-    let manifest = &args.experiment.manifest;
-    let publication = Publication::new(manifest, &plan, &outcomes)?;
-    let folder = publication.publish(match &args.out {
+    let publication = ManuallyDrop::new(Publication::new(plan, outcomes)?);
+    let destination = match &args.out {
         Some(folder) => Destination::Folder(folder),
         None => Destination::History("results".as_ref()),
-    })?;
+    };
+    let folder = publication.publish(destination, &store)?;
 
     if args.json {
-        terminal::print(publication.run_json())?;
+        terminal::print_bytes(publication.run_json()?)?;
     } else {
         let mut parts = publication.tables().iter().map(terminal::results).collect_vec();
         parts.extend(publication.remarks().iter().map(|remark| terminal::wrap(remark)));

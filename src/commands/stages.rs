@@ -1,7 +1,7 @@
 //! `pipe stages`.
 
 use itertools::Itertools;
-use pipe_engine::{Kind, Param, Problem, Type, suggest};
+use pipe_engine::{Kind, Param, Problem, suggest};
 
 use crate::{Failure, terminal};
 
@@ -15,6 +15,34 @@ pub fn stages(kind: Option<&str>) -> Result<(), Failure> {
         })?),
     };
     Ok(terminal::print(&text)?)
+}
+
+/// `docs/reference.md`.
+pub fn markdown() -> Result<(), Failure> {
+    let intro = "# Stage reference\n\nThis is the output of `pipe stages --markdown`. Every stage also takes \
+                 `after`. A key marked † is no\npart of a node's cache key.";
+    let registry = crate::registry();
+    let kinds = registry.kinds().map(|kind| {
+        let own = kind.params.iter().filter(|param| param.name != "after");
+        let rows = own.map(|param| rows("", param)).join("");
+        let (name, doc) = (kind.name, textwrap::fill(&kind.doc, 110));
+        let table =
+            format!("| Key | Takes | Default | Meaning |\n|---|---|---|---|\n{}", rows.trim_end());
+        format!("## `{name}`\n\n{doc}\n\nIt makes {}.\n\n{table}", kind.output)
+    });
+    Ok(terminal::print(&[intro.to_owned()].into_iter().chain(kinds).join("\n\n"))?)
+}
+
+fn rows(within: &str, param: &Param) -> String {
+    let default = match &param.default {
+        Some(default) => format!("`{default}`"),
+        None => if param.required { "required" } else { "" }.to_owned(),
+    };
+    let (name, mark) = (format!("{within}{}", param.name), if param.resource { " †" } else { "" });
+    let words = param.ty.choices().iter().map(|(word, doc)| format!(" `{word}`: {doc}")).join("");
+    let meaning = (param.doc.clone() + &words).replace('|', "\\|");
+    let inner = param.ty.keys().iter().map(|key| rows(&format!("{name}."), key)).join("");
+    format!("| `{name}`{mark} | {} | {default} | {meaning} |\n{inner}", param.ty)
 }
 
 fn list<'a>(kinds: impl Iterator<Item = &'a Kind>) -> String {
@@ -37,17 +65,8 @@ fn param(param: &Param) -> String {
         terminal::hang(&format!("{}: ", param.name), &format!("{}; {need}", param.ty)),
         terminal::hang("    ", &param.doc),
     ];
-    match &param.ty {
-        Type::Choice(words) => {
-            lines.extend(
-                words.iter().map(|(word, doc)| terminal::hang(&format!("    {word}: "), doc)),
-            );
-        }
-        Type::List(item) => {
-            let keys = if let Type::Table(keys) = &**item { &keys[..] } else { &[] };
-            lines.extend(keys.iter().map(|key| textwrap::indent(&self::param(key), "    ")));
-        }
-        _ => {}
-    }
+    let words = param.ty.choices().iter();
+    lines.extend(words.map(|(word, doc)| terminal::hang(&format!("    {word}: "), doc)));
+    lines.extend(param.ty.keys().iter().map(|key| textwrap::indent(&self::param(key), "    ")));
     lines.join("\n")
 }

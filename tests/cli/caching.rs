@@ -1,10 +1,12 @@
 //! Which nodes run, and which are reused.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::time::Duration;
 
 use insta::assert_snapshot;
 
-use crate::lab::{Lab, OVERHEADS};
+use crate::lab::{Lab, NOTHING, OVERHEADS, masked};
 
 const LOADING: &str = r#"
 [stages.traces]
@@ -15,8 +17,6 @@ path = "data"
 kind = "features.metadata"
 traces = "@traces"
 "#;
-
-const NOTHING: [&str; 0] = [];
 
 #[test]
 fn a_second_run_computes_nothing() {
@@ -32,7 +32,7 @@ fn an_edit_reruns_its_branch_and_undoing_it_is_free() {
     let lab = Lab::new(OVERHEADS);
     lab.run("m.toml");
     lab.edit("m.toml", "tamaraw\" }", "tamaraw\", pad_multiple = 100 }");
-    assert_snapshot!(lab.stdout("plan m.toml"));
+    assert_snapshot!(masked(&lab.stdout("plan m.toml")));
     let branch = ["defense/tamaraw", "overhead/tamaraw", "report"];
     assert_eq!(lab.run("m.toml").ran(), branch);
     lab.write("m.toml", OVERHEADS);
@@ -107,4 +107,48 @@ fn outputs_do_not_depend_on_the_threads() {
     let lab = Lab::new(OVERHEADS);
     let outputs = |threads| lab.outputs_on_threads("m.toml --set traces.per_site=200", threads);
     assert_eq!(outputs(1), outputs(5));
+}
+
+#[test]
+fn a_touched_file_and_a_moved_project_rerun_nothing() {
+    let (lab, elsewhere) = (Lab::with_chain(), Lab::new(""));
+    lab.run("m.toml");
+    lab.write("source", lab.read("source"));
+    assert_eq!(lab.run("m.toml").ran(), NOTHING);
+    let copy = Command::new("cp").arg("-r").arg(lab.path(".")).arg(elsewhere.path("")).status();
+    assert!(copy.unwrap().success());
+    assert_eq!(elsewhere.run("m.toml").ran(), NOTHING);
+}
+
+#[test]
+fn an_edit_is_noticed_even_where_a_memo_vouches_for_the_file() {
+    let lab = Lab::with_chain();
+    let padding = "\n".repeat(2 << 20);
+    lab.write("source", format!("a{padding}"));
+    // Until then its time is too recent to trust.
+    std::thread::sleep(Duration::from_millis(3100));
+    lab.run("m.toml");
+    assert_eq!(lab.list(".pipe/v1/memos").len(), 1);
+    let file = std::fs::File::open(lab.path("source")).unwrap();
+    let modified = file.metadata().unwrap().modified().unwrap();
+    lab.write("source", format!("b{padding}"));
+    file.set_modified(modified).unwrap();
+    assert!(lab.run("m.toml").x("third").starts_with("b\n"));
+}
+
+#[test]
+fn a_forced_node_says_whether_its_bytes_changed() {
+    let lab = Lab::with_chain();
+    lab.edit("m.toml", "echo second >> ran; (", "(cat hidden; ");
+    lab.write("hidden", "1");
+    lab.run("m.toml");
+    let same = lab.pipe("run m.toml --force second");
+    assert_eq!(masked(&same.stderr), "ran     second in N s, to the same bytes as before\n");
+    lab.write("hidden", "2");
+    let run = lab.run("m.toml --force second");
+    assert_eq!(
+        (run.ran(), &run.node("second")["changed"]),
+        (vec!["second".into(), "third".into()], &true.into())
+    );
+    assert_eq!(lab.run("m.toml").x("third"), run.x("third"));
 }

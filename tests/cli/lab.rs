@@ -1,12 +1,13 @@
 //! A temporary folder to run `pipe` in.
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde_json::Value;
 
-const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// A small crawl and the cost of two defenses.
 pub const OVERHEADS: &str = r#"
@@ -31,6 +32,27 @@ defended = "@defense"
 kind = "report"
 results = ["@overhead"]
 "#;
+
+/// A chain of three commands, each of which notes in `ran` that it did.
+pub const CHAIN: &str = r#"
+[stages.first]
+kind = "command"
+run = ["sh", "-c", 'echo first >> ran; head -n 1 "$0" > "$PIPE_OUT/x"', "source"]
+
+[stages.second]
+kind = "command"
+run = ["sh", "-c", 'echo second >> ran; (cat "$PIPE_IN_X/x"; echo "$PIPE_PARAMS") > "$PIPE_OUT/x"']
+inputs.x = "@first"
+params.n = 1
+
+[stages.third]
+kind = "command"
+run = ["sh", "-c", 'echo third >> ran; (cat "$PIPE_IN_X/x"; echo "$PIPE_PARAMS") > "$PIPE_OUT/x"']
+inputs.x = "@second"
+params.m = 1
+"#;
+
+pub const NOTHING: [&str; 0] = [];
 
 pub struct Lab(tempfile::TempDir);
 
@@ -57,6 +79,29 @@ impl Lab {
         let shipped = PathBuf::from(PROJECT).join("pipelines");
         std::os::unix::fs::symlink(shipped, lab.path("pipelines")).unwrap();
         lab
+    }
+
+    /// With [`CHAIN`] and its source.
+    pub fn with_chain() -> Self {
+        let lab = Self::new(CHAIN);
+        lab.write("source", "a\nb\n");
+        lab
+    }
+
+    /// Has a stage of [`CHAIN`] make the file `waiting`, and go on once there is a file `go`.
+    pub fn hold_up(&self, stage: &str) {
+        let start = format!("echo {stage} >> ran;");
+        let wait = "touch waiting; until [ -e go ]; do sleep 0.02; done;";
+        self.edit("m.toml", &start, &format!("{start} {wait}"));
+    }
+
+    /// Starts a command whose output nobody reads.
+    pub fn spawn(&self, words: &str) -> Child {
+        self.command(words).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+    }
+
+    pub fn wait_for(&self, file: &str) {
+        wait_until(|| self.path(file).exists());
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -186,12 +231,13 @@ impl Lab {
     }
 
     /// What a Python program prints, given `folder` as its argument.
-    #[cfg(feature = "torch")]
     #[track_caller]
     pub fn python(&self, program: &str, folder: &std::path::Path) -> String {
-        let python = std::env::var_os("PIPE_TEST_PYTHON");
-        let python = python.map_or(PathBuf::from(PROJECT).join(".venv/bin/python"), Into::into);
-        let output = Command::new(python).args(["-c", program]).arg(folder).output();
+        let output = Command::new(python())
+            .args(["-c", program])
+            .arg(folder)
+            .current_dir(self.path(""))
+            .output();
         let output = output.expect("`make test` installs Python's packages");
         let complaint = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{complaint}");
@@ -217,6 +263,11 @@ impl Run {
 
     pub fn folder(&self, name: &str) -> PathBuf {
         self.node(name)["path"].as_str().unwrap().into()
+    }
+
+    /// The file `x` that a command wrote.
+    pub fn x(&self, name: &str) -> String {
+        std::fs::read_to_string(self.folder(name).join("x")).unwrap()
     }
 
     /// The names of the nodes that ended so, sorted.
@@ -253,4 +304,33 @@ pub fn without_figures(table: &str) -> String {
             .join(" ")
     };
     table.lines().map(words).join("\n")
+}
+
+pub fn python() -> String {
+    std::env::var("PIPE_TEST_PYTHON").unwrap_or_else(|_| format!("{PROJECT}/.venv/bin/python"))
+}
+
+#[track_caller]
+pub fn wait_until(holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(120), "it never came to pass");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Without what differs from one machine, build or moment to the next.
+pub fn masked(text: &str) -> String {
+    let masks = [
+        (r"/\S*/\.pipe/", ".pipe/"),
+        (r"\b[0-9a-f]{64}\b", "DIGEST"),
+        (r"\b[0-9a-f]{12}\b", "RUN"),
+        (r"#[0-9a-f]{8}\b", "#HASH"),
+        (r"\d{4}-\d\d-\d\dT[0-9:]+Z", "TIME"),
+        (r"[0-9.]+ s\b", "N s"),
+        (r"(?m)^(  (seconds|cpu) +).*", "$1…"),
+    ];
+    masks.iter().fold(text.to_owned(), |text, (pattern, mask)| {
+        regex::Regex::new(pattern).unwrap().replace_all(&text, *mask).into_owned()
+    })
 }

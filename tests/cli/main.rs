@@ -1,6 +1,11 @@
 //! The real binary, end to end. `INSTA_UPDATE=always make test` rewrites the golden outputs.
 
 mod caching;
+mod code;
+mod commands;
+mod editing;
+mod explaining;
+mod faults;
 mod lab;
 mod learners;
 mod manifests;
@@ -11,7 +16,10 @@ mod networks;
 mod pipelines;
 mod publishing;
 mod queries;
+mod random_edits;
+mod scheduling;
 mod search_privacy;
 mod splits;
 mod traffic;
+mod upkeep;
 mod weka;

@@ -159,3 +159,26 @@ fn the_worker_loads_cuda_where_libtorch_has_it() {
     assert!(reply.unwrap().unwrap().contains("started by `pipe run`"));
     assert!(!worker.wait().unwrap().success());
 }
+
+#[test]
+fn a_training_resumes_to_the_same_result() {
+    let lab = lab();
+    let options = "m.toml model --set model.device=cpu --set model.threads=1 -j 1";
+    for network in ["var-cnn", "df"] {
+        let options = format!("{options} --only model={network}");
+        let mut run =
+            lab.command(&format!("run {options}")).stderr(Stdio::piped()).spawn().unwrap();
+        let mut news = BufReader::new(run.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(news.any(|line| line.contains("epoch 4/")));
+        run.kill().unwrap();
+        run.wait().unwrap();
+        let resumed = lab.pipe(&format!("run {options}")).stderr;
+        assert!(
+            resumed.contains("resuming after epoch") && !resumed.contains("epoch 4/"),
+            "{resumed}"
+        );
+        let again = lab.run(&format!("{options} --force model"));
+        assert_eq!(again.node(&format!("model/{network}"))["changed"], false);
+    }
+    assert_eq!(lab.list(".pipe/v1/work"), crate::lab::NOTHING);
+}

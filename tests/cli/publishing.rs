@@ -52,3 +52,16 @@ fn only_simulated_data_is_called_synthetic() {
     lab.run("real.toml");
     assert!(!lab.read("out/report.html").contains("synthetic"));
 }
+
+#[test]
+fn a_result_that_was_edited_by_hand_is_kept_and_is_no_longer_the_latest() {
+    let lab = Lab::new(OVERHEADS);
+    lab.stdout("run m.toml");
+    for file in ["results.csv", "run.json"].map(|name| format!("results/m/latest/{name}")) {
+        lab.edit(&file, "data_overhead", "mine");
+        let edited = lab.path(&file).canonicalize().unwrap();
+        lab.stdout("run m.toml");
+        assert!(lab.read(&file).contains("data_overhead"));
+        assert!(lab.read(edited.to_str().unwrap()).contains("mine"));
+    }
+}

@@ -30,7 +30,7 @@ fn trackmenot_simulates_the_same_bytes_on_any_machine() {
         &lab,
         &[
             ("naive-bayes,score,mean_tpr", 0.242),
-            ("logistic,score,mean_tpr", 0.456),
+            ("logistic,score,mean_tpr", 0.439),
             ("random-forest,score,mean_tpr", 0.323),
         ],
     );

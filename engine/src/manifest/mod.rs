@@ -24,9 +24,13 @@ const SECTIONS: [&str; 6] = ["title", "include", "vars", "sweep", "exclude", "st
 /// Far above any manifest that a person writes: a larger file is data, given by mistake.
 const MAX_BYTES: u64 = 16 << 20;
 
+const MAX_INCLUDE_DEPTH: usize = 32;
+
 /// An experiment as the user described it. [`Plan::new`](crate::Plan::new) checks it.
 #[derive(Debug, Default)]
 pub struct Manifest {
+    /// Its file's name, less the extension.
+    pub(crate) name: String,
     pub(crate) title: Option<Value>,
     pub(crate) variables: Variables,
     pub(crate) exclude: Vec<Table>,
@@ -40,7 +44,8 @@ pub struct Manifest {
 impl Manifest {
     /// Reads the manifest at `path`. Fails only if it, or a file it includes, cannot be parsed.
     pub fn read(path: &Path, overrides: &Overrides) -> Result<Self, Problems> {
-        let mut manifest = Self::default();
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let mut manifest = Self { name, ..Self::default() };
         manifest.merge_file(path, None, &[])?;
         manifest.apply(overrides);
         Ok(manifest)
@@ -87,6 +92,12 @@ impl Manifest {
         }
         if self.merged.contains(&identity) {
             return Ok(());
+        }
+        if includers.len() > MAX_INCLUDE_DEPTH {
+            return Err(blame(format!("includes are nested more than {MAX_INCLUDE_DEPTH} deep")));
+        }
+        if !identity.is_file() {
+            return Err(blame(format!("{} is not a file", path.display())));
         }
         if identity.metadata().map_err(unreadable)?.len() > MAX_BYTES {
             return Err(blame(format!("{} is over 16 MiB", path.display())));

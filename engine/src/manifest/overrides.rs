@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::{Data, Entry, Manifest, SEED, StageSpec, Value, Variable};
+use super::{Data, Entry, Manifest, SEED, StageSpec, Table, Value, Variable};
 use crate::problem::Place;
 use crate::{Problem, suggest};
 
@@ -65,17 +65,22 @@ impl Manifest {
             let problem = key.problem(format!("unknown stage `{stage}`"));
             return Err(problem.hint(suggest(stage, self.stages.keys())));
         };
-        match param.rsplit_once('.') {
-            None => spec.set(param, Entry { key, value }),
-            Some((label, param)) => {
-                let Some(variant) = spec.variants.get_mut(label) else {
-                    let problem = key.problem(format!("`{stage}` has no variant `{label}`"));
-                    return Err(problem.hint(suggest(label, spec.variants.keys())));
-                };
-                variant.keys.insert(param.to_owned(), Entry { key, value });
+        // A label may hold dots, and so may the path to a key within a table.
+        let labelled = spec.variants.keys().filter_map(|label| {
+            Some((label.clone(), param.strip_prefix(label.as_str())?.strip_prefix('.')?))
+        });
+        let (keys, path) = match labelled.min_by_key(|(_, path)| path.len()) {
+            Some((label, path)) => (&mut spec.variants[&label].keys, path),
+            None if !param.contains('.') => {
+                spec.set(param, Entry { key, value });
+                return Ok(());
             }
-        }
-        Ok(())
+            None => (&mut spec.keys, param),
+        };
+        put(keys, path, Entry { key: key.clone(), value }).map_err(|name| {
+            let problem = key.problem(format!("`{stage}` has no variant or table `{name}`"));
+            problem.hint(suggest(name, spec.variants.keys()))
+        })
     }
 
     fn sweep(&mut self, argument: &str) -> Result<(), Problem> {
@@ -112,4 +117,19 @@ fn pick(
         problem.hint(suggest(label, levels.keys()))
     })?;
     Ok((label.to_owned(), value.clone()))
+}
+
+/// Sets the key at a dotted path. Fails with the step that names no table.
+fn put<'a>(keys: &mut Table, path: &'a str, entry: Entry) -> Result<(), &'a str> {
+    let Some((name, rest)) = path.split_once('.') else {
+        keys.insert(path.to_owned(), entry);
+        return Ok(());
+    };
+    match keys.get_mut(name) {
+        Some(Entry { key, value: Value { data: Data::Table(table), .. } }) => {
+            *key = entry.key.clone();
+            put(table, rest, entry)
+        }
+        _ => Err(name),
+    }
 }

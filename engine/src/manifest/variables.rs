@@ -1,5 +1,7 @@
 //! `[vars]`, `[sweep]`, and the `${name}` that refers to either.
 
+use std::cell::Cell;
+
 use indexmap::{IndexMap, IndexSet};
 
 use super::{Data, Entry, Value};
@@ -11,6 +13,16 @@ pub(crate) const SEED: &str = "seed";
 
 /// How deep variables may refer to variables.
 const MAX_DEPTH: usize = 16;
+
+/// How many references one value may expand, which a few lines could otherwise multiply for ever.
+const MAX_REFERENCES: usize = 10_000;
+
+/// How far the expansion of one value has gone.
+#[derive(Clone, Copy)]
+struct Reach<'a> {
+    depth: usize,
+    references: &'a Cell<usize>,
+}
 
 #[derive(Debug)]
 pub(crate) enum Variable {
@@ -99,21 +111,21 @@ impl Variables {
 
     /// `value` with every reference replaced.
     pub fn substitute(&self, value: &Value, choice: &Choice) -> Result<Value, Problem> {
-        self.expand(value, choice, 0)
+        self.expand(value, choice, Reach { depth: 0, references: &Cell::new(0) })
     }
 
-    fn expand(&self, value: &Value, choice: &Choice, depth: usize) -> Result<Value, Problem> {
+    fn expand(&self, value: &Value, choice: &Choice, reach: Reach) -> Result<Value, Problem> {
         let mut value = value.clone();
         match &mut value.data {
-            Data::Text(text) => return self.interpolate(text, &value.at, choice, depth),
+            Data::Text(text) => return self.interpolate(text, &value.at, choice, reach),
             Data::List(items) => {
                 for item in items {
-                    *item = self.expand(item, choice, depth)?;
+                    *item = self.expand(item, choice, reach)?;
                 }
             }
             Data::Table(table) => {
                 for entry in table.values_mut() {
-                    entry.value = self.expand(&entry.value, choice, depth)?;
+                    entry.value = self.expand(&entry.value, choice, reach)?;
                 }
             }
             _ => {}
@@ -126,7 +138,7 @@ impl Variables {
         text: &str,
         at: &Place,
         choice: &Choice,
-        depth: usize,
+        reach: Reach,
     ) -> Result<Value, Problem> {
         let pieces = pieces(text).ok_or_else(|| {
             let hint = "write `$${` for the characters themselves".to_owned();
@@ -137,7 +149,7 @@ impl Variables {
             match *piece {
                 Piece::Literal(text) => joined.push_str(text),
                 Piece::Reference(path) => {
-                    let value = self.look_up(path, at, choice, depth)?;
+                    let value = self.look_up(path, at, choice, reach)?;
                     if pieces.len() == 1 {
                         return Ok(value);
                     }
@@ -158,12 +170,15 @@ impl Variables {
         path: &str,
         at: &Place,
         choice: &Choice,
-        depth: usize,
+        reach: Reach,
     ) -> Result<Value, Problem> {
         let mut steps = path.split('.');
         let name = steps.next().unwrap_or(path);
-        if depth == MAX_DEPTH {
+        if reach.depth == MAX_DEPTH {
             return Err(at.problem(format!("variable `{name}` refers to itself")));
+        }
+        if reach.references.replace(reach.references.get() + 1) == MAX_REFERENCES {
+            return Err(at.problem(format!("this expands more than {MAX_REFERENCES} references")));
         }
         let value = match self.0.get(name) {
             Some((Variable::Fixed(value), _)) => value,
@@ -178,7 +193,7 @@ impl Variables {
                 return Err(at.problem(format!("variable `{name}` is not set")).hint(hint));
             }
         };
-        let mut value = self.expand(value, choice, depth + 1)?;
+        let mut value = self.expand(value, choice, Reach { depth: reach.depth + 1, ..reach })?;
         for field in steps {
             let table = value.table(name)?;
             let entry = table.get(field).ok_or_else(|| {

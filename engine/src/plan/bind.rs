@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use serde_json::Value as Json;
 
 use super::axes::{Axes, Point};
 use crate::manifest::{Data, Value};
-use crate::param::ANYTHING;
+use crate::param::{AFTER, ANYTHING};
 use crate::problem::{Place, nearest};
 use crate::{Problem, Type, suggest};
 
@@ -26,11 +27,11 @@ pub(crate) struct Edge {
 impl Edge {
     /// Whether it only says what must finish first.
     pub fn is_after(&self) -> bool {
-        self.artifact == ANYTHING
+        self.pointer.split('/').nth(1) == Some(AFTER)
     }
 
     pub fn accepts(&self, artifact: &str) -> bool {
-        self.is_after() || self.artifact == artifact
+        self.artifact == ANYTHING || self.artifact == artifact
     }
 }
 
@@ -103,6 +104,27 @@ impl<'a> Binder<'a> {
                 // A stand-in of the right shape, until the node's inputs exist.
                 Ok(if *gather { Json::Array(vec![]) } else { text.as_str().into() })
             }
+            // The order of a table's keys is no part of any key.
+            (Type::Map(_) | Type::Any, Data::Table(table)) => {
+                let inner = if let Type::Map(inner) = ty { inner } else { ty };
+                let fields =
+                    table.iter().sorted_by_key(|(field, _)| *field).map(|(field, entry)| {
+                        let pointer =
+                            format!("{pointer}/{}", field.replace('~', "~0").replace('/', "~1"));
+                        let bound =
+                            self.bind(&format!("{name}.{field}"), pointer, inner, &entry.value);
+                        Ok((field.clone(), bound?))
+                    });
+                fields.collect()
+            }
+            (Type::Any, Data::List(items)) => {
+                items.iter().map(|item| self.bind(name, String::new(), ty, item)).collect()
+            }
+            (Type::Any, Data::Text(_)) => Ok(text(value, || value.mismatch(name, "text"))?.into()),
+            (Type::Any, Data::Float(number)) if !number.is_finite() => {
+                Err(value.mismatch(name, "a finite number"))
+            }
+            (Type::Any, scalar) => Ok(serde_json::json!(scalar)),
             (Type::List(item), Data::List(items)) => {
                 let items = items.iter().enumerate();
                 let items = items.map(|(i, v)| self.bind(name, format!("{pointer}/{i}"), item, v));

@@ -79,6 +79,8 @@ pub(super) fn expand(stages: &Stages, order: &[usize]) -> Result<Graph, Problem>
                     setting: setting.clone(),
                     point: setting.point.clone(),
                     inputs: Vec::new(),
+                    named: false,
+                    forced: false,
                 })
                 .collect_vec();
             let room = MAX_NODES.saturating_sub(graph.node_count() + nodes.len());
@@ -118,7 +120,7 @@ fn picked(edge: &Edge, nodes: &[NodeId], graph: &Graph) -> Result<Vec<(NodeId, P
     }
     let picked = nodes.iter().map(|&id| (id, &graph[id]));
     let picked = picked.filter(|(_, node)| node.point.join(&edge.picked).is_some());
-    let picked = picked.map(|(id, node)| match node.kind().output {
+    let picked = picked.map(|(id, node)| match node.output() {
         made if edge.accepts(made) => Ok((id, node.point.without(&edge.picked))),
         made => Err(wrong_type(edge, made)),
     });
@@ -149,6 +151,7 @@ fn connect(
         setting: nodes[l].setting.clone(),
         point,
         inputs: [&nodes[l].inputs[..], &[vec![sources[r].0]]].concat(),
+        ..nodes[l]
     });
     Ok(joined.collect())
 }

@@ -7,9 +7,11 @@ mod remedy;
 mod select;
 mod setting;
 
+use std::fmt::Display;
 use std::ops::Index;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use petgraph::graph::{DiGraph, NodeIndex};
 use serde_json::Value as Json;
@@ -41,6 +43,9 @@ pub struct Node {
     point: Point,
     /// For each of the setting's edges, the one node that it reads or all that it gathers.
     pub(crate) inputs: Vec<Vec<NodeId>>,
+    /// Whether the command line asks for its stage, and whether it forces it.
+    named: bool,
+    pub(crate) forced: bool,
 }
 
 impl Node {
@@ -52,6 +57,15 @@ impl Node {
     /// The kind of its stage.
     pub fn kind(&self) -> &Kind {
         &self.setting.kind
+    }
+
+    /// The name of its output's type.
+    pub fn output(&self) -> &'static str {
+        self.setting.traits.output
+    }
+
+    pub(crate) fn always_runs(&self) -> bool {
+        self.forced || !self.setting.traits.cacheable
     }
 
     /// The nodes that it reads, edge by edge.
@@ -77,6 +91,7 @@ pub(crate) fn put(params: &mut Json, pointer: &str, value: Json) {
 /// The nodes that a run needs.
 #[derive(Debug)]
 pub struct Plan {
+    experiment: String,
     title: Option<String>,
     manifest: Json,
     variables: Variables,
@@ -103,6 +118,7 @@ impl Plan {
             variables: &manifest.variables,
             axes: &axes,
             problems: &mut problems,
+            room: MAX_NODES,
         };
         let stages = manifest.stages.iter();
         let stages = stages.map(|(name, stage)| (name.as_str(), checker.check(name, stage)));
@@ -113,7 +129,8 @@ impl Plan {
 
         let graph = select::select(expand::expand(&stages, &order)?, selection, &filter)?;
         let mut problems = Problems::default();
-        for file in graph.node_weights().flat_map(|node| &node.setting.files) {
+        let files = graph.node_weights().flat_map(|node| &node.setting.files);
+        for file in files.unique_by(|file| &file.path) {
             if let Err(error) = file.path.metadata() {
                 let message = format!("cannot read {}: {error}", file.path.display());
                 problems.add(file.at.problem(message));
@@ -122,11 +139,27 @@ impl Plan {
         problems.or(Self {
             title,
             manifest: manifest.to_json(),
+            experiment: manifest.name,
             variables: manifest.variables,
             axes,
             registry: registry.clone(),
             graph,
         })
+    }
+
+    /// The name of the manifest's file, less its extension.
+    pub fn experiment(&self) -> &str {
+        &self.experiment
+    }
+
+    /// The nodes that must end before this one starts.
+    pub fn before(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        self.graph.neighbors_directed(id, petgraph::Incoming)
+    }
+
+    /// Whether a node is wanted for its own sake.
+    pub(crate) fn is_end(&self, id: NodeId) -> bool {
+        self[id].named || self.graph.neighbors(id).next().is_none()
     }
 
     /// The manifest's title.
@@ -156,13 +189,14 @@ impl Plan {
 
     /// A node as an edge would pick it, such as `model[defense=none,seed=2]`.
     pub fn name(&self, id: NodeId) -> String {
-        let labels = self.labels(id);
-        let picks = labels.iter().map(|(axis, label)| format!("{axis}={label}"));
-        match picks.collect_vec().join(",") {
-            picks if picks.is_empty() => self[id].stage().to_owned(),
-            picks => format!("{}[{picks}]", self[id].stage()),
-        }
+        node_name(self[id].stage(), &self.labels(id))
     }
+}
+
+pub(crate) fn node_name(stage: &str, labels: &IndexMap<impl Display, impl Display>) -> String {
+    let picks =
+        labels.iter().format_with(",", |(axis, label), f| f(&format_args!("{axis}={label}")));
+    if labels.is_empty() { stage.to_owned() } else { format!("{stage}[{picks}]") }
 }
 
 impl Index<NodeId> for Plan {

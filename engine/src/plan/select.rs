@@ -17,6 +17,8 @@ pub struct Selection {
     pub default_kind: &'static str,
     /// Each `AXIS=LABEL` or `AXIS=A,B`.
     pub only: Vec<String>,
+    /// Stages to compute even where they are cached.
+    pub force: Vec<String>,
 }
 
 /// The points that are wanted.
@@ -32,9 +34,10 @@ impl Filter {
         axes: &Axes,
         problems: &mut Problems,
     ) -> Self {
-        for stage in &selection.stages {
+        let named = selection.stages.iter().map(|stage| ("pipe run MANIFEST", stage));
+        for (flag, stage) in named.chain(selection.force.iter().map(|stage| ("--force", stage))) {
             if !manifest.stages.contains_key(stage) {
-                let at = Place::option("pipe run MANIFEST", stage);
+                let at = Place::option(flag, stage);
                 let hint = suggest(stage, manifest.stages.keys());
                 problems.add(at.problem(format!("unknown stage `{stage}`")).hint(hint));
             }
@@ -112,6 +115,8 @@ pub(super) fn select(
     for (old, node) in all.into_nodes_edges().0.into_iter().enumerate() {
         let mut node = node.weight;
         if needed[old] {
+            let is_among = |stages: &[String]| stages.contains(&node.setting.stage);
+            (node.named, node.forced) = (is_among(&selection.stages), is_among(&selection.force));
             let inputs = node.inputs.iter_mut().flatten();
             inputs.for_each(|input| *input = renumbered[input.index()]);
             let inputs = node.inputs.concat();
@@ -124,6 +129,12 @@ pub(super) fn select(
     }
     if graph.node_count() == 0 {
         return Err(Problem::new("there is nothing to run"));
+    }
+    let is_run = |stage: &&String| graph.node_weights().any(|node| node.stage() == *stage);
+    if let Some(idle) = selection.force.iter().find(|stage| !is_run(stage)) {
+        return Err(
+            Place::option("--force", idle).problem(format!("this run does not need `{idle}`"))
+        );
     }
     Ok(graph)
 }

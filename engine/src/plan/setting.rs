@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use rayon::prelude::*;
 use serde_json::Value as Json;
 
 use super::axes::{Axes, Labels, Point};
 use super::bind::{Binder, Edge, File};
-use super::{MAX_NODES, too_many_nodes};
+use super::too_many_nodes;
 use crate::manifest::{Data, Entry, SEED, StageSpec, Table, Value, Variables, Variant};
+use crate::param::ANYTHING;
 use crate::problem::Place;
-use crate::{Kind, Problem, Problems, Registry, Threads, suggest};
+use crate::{Kind, Problem, Problems, Registry, Traits, suggest};
 
 /// Checked parameters. The nodes that differ only in their inputs share one.
 #[derive(Debug)]
@@ -21,7 +23,7 @@ pub(crate) struct Setting {
     pub params: Json,
     pub edges: Vec<Edge>,
     pub files: Vec<File>,
-    pub threads: Threads,
+    pub traits: Traits,
     pub point: Point,
     /// `stage` or `stage.label`, and its keys as written.
     pub branch: String,
@@ -44,6 +46,8 @@ pub(super) struct Checker<'a> {
     pub variables: &'a Variables,
     pub axes: &'a Axes,
     pub problems: &'a mut Problems,
+    /// How many more settings the manifest may have.
+    pub room: usize,
 }
 
 /// A variant, or a stage without any, with its kind looked up.
@@ -81,13 +85,23 @@ impl Checker<'_> {
         }
         let mut checked = Checked::default();
         for branch in &branches {
-            checked.outputs.push(branch.kind.output);
             let keys = Arc::new(self.keys(stage, branch));
             let choices = self.choices(branch, &keys);
-            for labels in self.problems.keep(choices).into_iter().flatten() {
-                self.settle(name, branch, &keys, &labels, &mut checked);
+            let choices = self.problems.keep(choices).unwrap_or_default();
+            self.room -= choices.len();
+            let settled = choices.par_iter().map(|labels| self.settle(name, branch, &keys, labels));
+            for settled in settled.collect::<Vec<_>>() {
+                match settled {
+                    Ok(setting) => checked.settings.push(setting),
+                    Err((problems, edges)) => {
+                        self.problems.absorb(problems);
+                        checked.stray_edges.extend(edges);
+                    }
+                }
             }
         }
+        let made = checked.settings.iter().map(|setting| setting.traits.output);
+        checked.outputs = made.chain(branches.iter().map(|b| b.kind.output)).unique().collect();
         checked
     }
 
@@ -126,7 +140,15 @@ impl Checker<'_> {
         let at = &branch.variant.at;
         let value = Value { data: Data::Text(format!("${{{SEED}}}")), at: at.clone() };
         let key = at.clone();
-        keys.insert(SEED.to_owned(), Entry { key, value });
+        let flag = branch.kind.param(SEED).and_then(|seed| seed.only_if.as_ref());
+        let is_set = |flag: &String| {
+            let entry = branch.variant.keys.get(flag).or(stage.keys.get(flag));
+            let value = entry.map(|entry| self.variables.substitute(&entry.value, &Labels::new()));
+            !matches!(value, None | Some(Ok(Value { data: Data::Bool(false), .. })))
+        };
+        if flag.is_none_or(is_set) {
+            keys.insert(SEED.to_owned(), Entry { key, value });
+        }
         keys.extend(stage.keys.clone());
         keys.extend(branch.variant.keys.clone());
         keys.retain(|key, _| branch.kind.param(key).is_some());
@@ -139,17 +161,17 @@ impl Checker<'_> {
         keys
     }
 
+    /// Fails with its mistakes, and with the edges that can still be checked.
     fn settle(
-        &mut self,
+        &self,
         stage: &str,
         branch: &Branch,
         keys: &Arc<Table>,
         labels: &Labels,
-        checked: &mut Checked,
-    ) {
+    ) -> Result<Arc<Setting>, (Problems, Vec<Edge>)> {
         let Branch { name, kind, .. } = branch;
         let at = &branch.variant.at;
-        let mut binder = Binder::new(self.axes);
+        let (mut binder, mut problems) = (Binder::new(self.axes), Problems::default());
         let (mut params, mut whole) = (serde_json::Map::new(), true);
         for param in &kind.params {
             let key = &param.name;
@@ -162,7 +184,7 @@ impl Checker<'_> {
                 }
                 None => continue,
             };
-            match self.problems.keep(bound) {
+            match problems.keep(bound) {
                 Some(json) => drop(params.insert(key.clone(), json)),
                 None => whole = false,
             }
@@ -170,26 +192,27 @@ impl Checker<'_> {
         // Before any edge brings axes, so that they wait for every node.
         binder.edges.sort_by_key(|edge| !edge.is_after());
         let settled = whole.then(|| (kind.settle)(params.into())).and_then(|settled| {
-            self.problems.keep(settled.map_err(|invalid| {
+            problems.keep(settled.map_err(|invalid| {
                 let at = keys.get(invalid.param).map_or(at, |entry| &entry.key);
                 at.problem(format!("`{name}`: {}", invalid.message))
             }))
         });
-        match settled {
-            None => checked.stray_edges.extend(binder.edges),
-            Some((params, threads)) => checked.settings.push(Arc::new(Setting {
-                stage: stage.to_owned(),
-                kind: kind.clone(),
-                params,
-                edges: binder.edges,
-                files: binder.files,
-                threads,
-                point: self.axes.point(labels),
-                branch: name.clone(),
-                keys: keys.clone(),
-                at: at.clone(),
-            })),
+        let Some((params, traits)) = settled else { return Err((problems, binder.edges)) };
+        for edge in binder.edges.iter_mut().filter(|edge| edge.artifact == ANYTHING) {
+            edge.gather |= traits.gathers;
         }
+        Ok(Arc::new(Setting {
+            stage: stage.to_owned(),
+            kind: kind.clone(),
+            params,
+            edges: binder.edges,
+            files: binder.files,
+            traits,
+            point: self.axes.point(labels),
+            branch: name.clone(),
+            keys: keys.clone(),
+            at: at.clone(),
+        }))
     }
 }
 
@@ -205,7 +228,7 @@ impl<'a> Checker<'a> {
         let sweeps = names.filter_map(|name| Some((name.as_str(), variables.levels(name)?)));
         let sweeps = sweeps.collect_vec();
         let count = sweeps.iter().fold(1, |n, (_, s)| s.len().saturating_mul(n));
-        if count > MAX_NODES {
+        if count > self.room {
             return Err(too_many_nodes(&branch.variant.at));
         }
         let axes = sweeps.iter().map(|(name, levels)| {

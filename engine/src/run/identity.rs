@@ -1,41 +1,52 @@
 //! What a node's output depends on, and nothing else.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::plan::put;
-use crate::{Digest, NodeId, Plan};
+use crate::{Change, Digest, Kind, NodeId, Plan};
 
 /// A node's kind, code and parameters, with content digests for its inputs and files.
 ///
 /// The key is the digest of this, and the record keeps it whole to explain the key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Identity {
+pub(crate) struct Identity {
     kind: String,
     code: String,
     params: Value,
+    /// What each of its [`Probe`](crate::Probe)s found.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) probed: BTreeMap<String, Digest>,
 }
 
 impl Identity {
-    /// `files` has a digest for each path among the node's parameters.
-    pub fn new(
-        plan: &Plan,
-        id: NodeId,
-        output: impl Fn(NodeId) -> Digest,
-        files: &[Digest],
-    ) -> Self {
-        let setting = &plan[id].setting;
-        let mut params = with_inputs(plan, id, |input| json!(output(input)));
-        for (file, digest) in setting.files.iter().zip(files) {
-            put(&mut params, &file.pointer, json!(digest));
-        }
-        let keyed = |name: &String| setting.kind.param(name).is_some_and(|param| !param.resource);
+    pub fn new(kind: &Kind, mut params: Value) -> Self {
+        let keyed = |name: &String| kind.param(name).is_some_and(|param| !param.resource);
         params.as_object_mut().expect("parameters have names").retain(|name, _| keyed(name));
-        Self { kind: setting.kind.name.to_owned(), code: setting.kind.code.to_owned(), params }
+        let (code, probed) = (kind.code.to_owned(), BTreeMap::new());
+        Self { kind: kind.name.to_owned(), code, params, probed }
     }
 
     pub fn key(&self) -> Digest {
         Digest::of(&serde_json::to_vec(self).expect("an identity is plain data"))
+    }
+
+    /// What nodes have in common that differ only in their code.
+    pub fn key_without_code(&self) -> Digest {
+        Self { code: String::new(), ..self.clone() }.key()
+    }
+
+    /// Every reason why the two keys differ.
+    pub fn since(&self, old: &Self) -> Vec<Change> {
+        if self.kind != old.kind {
+            return Change::between("kind", &json!(old.kind), &json!(self.kind));
+        }
+        let parts =
+            |own: &Self| [own.params.clone(), json!(own.probed), json!({ "code": own.code })];
+        let pairs = parts(old).into_iter().zip(parts(self));
+        pairs.flat_map(|(old, new)| Change::between("", &old, &new)).collect()
     }
 }
 
@@ -44,11 +55,11 @@ pub(super) fn with_inputs(plan: &Plan, id: NodeId, describe: impl Fn(NodeId) -> 
     let node = &plan[id];
     let mut params = node.setting.params.clone();
     for (edge, inputs) in node.setting.edges.iter().zip(&node.inputs) {
-        let value = if edge.gather {
-            let labelled = |&input: &NodeId| json!([plan.labels(input), describe(input)]);
-            inputs.iter().map(labelled).collect()
-        } else {
-            describe(inputs[0])
+        let labelled = |&input: &NodeId| json!([plan.labels(input), describe(input)]);
+        let value = match edge.gather {
+            _ if edge.is_after() => continue,
+            true => inputs.iter().map(labelled).collect(),
+            false => describe(inputs[0]),
         };
         put(&mut params, &edge.pointer, value);
     }

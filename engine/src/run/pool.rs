@@ -1,19 +1,15 @@
-//! The machine's cores, lent to running nodes.
+//! The machine's cores, memory and GPUs, lent to running nodes.
 
-use std::sync::{Condvar, Mutex};
+use crate::{Machine, Needs, Threads};
 
-use crate::Threads;
-
-/// The cores that this process may use.
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// The bytes of memory that this process may use: the machine's, or its cgroup's.
-pub fn memory() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+/// Some of the machine.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Share {
+    jobs: usize,
+    /// In the pool's own units.
+    cores: usize,
+    memory: u64,
+    pub gpus: Vec<String>,
 }
 
 pub(super) struct Pool {
@@ -21,45 +17,45 @@ pub(super) struct Pool {
     /// than cores such nodes count for less than a core, so that all those jobs fit.
     core: usize,
     shared: usize,
-    capacity: usize,
-    free: Mutex<usize>,
-    returned: Condvar,
-}
-
-/// Cores that go back to the pool when this is dropped.
-pub(super) struct Reservation<'a> {
-    pool: &'a Pool,
-    weight: usize,
+    all: Share,
+    free: Share,
 }
 
 impl Pool {
-    pub fn new(jobs: usize) -> Self {
-        let (core, shared) = (jobs.max(cores()), cores());
-        Self {
-            core,
-            shared,
-            capacity: core * cores(),
-            free: Mutex::new(core * cores()),
-            returned: Condvar::new(),
-        }
+    pub fn new(machine: &Machine, jobs: usize) -> Self {
+        let (core, shared) = (jobs.max(machine.cores), machine.cores);
+        let cores = core.saturating_mul(shared);
+        let all = Share { jobs, cores, memory: machine.memory, gpus: machine.gpus.clone() };
+        Self { core, shared, free: all.clone(), all }
     }
 
-    /// Waits until the cores are free. Asking for more than there are gets them all.
-    pub fn reserve(&self, threads: Threads) -> Reservation<'_> {
-        let weight = match threads {
+    /// Whether no node at all could start.
+    pub fn is_full(&self) -> bool {
+        self.free.jobs == 0 || self.free.cores < self.shared
+    }
+
+    /// What a node with so many bytes of input needs, if it is free. Asking for more than there is
+    /// gets all of it.
+    pub fn lend(&mut self, needs: &Needs, input: u64) -> Option<Share> {
+        let cores = match needs.threads {
             Threads::Shared => self.shared,
-            Threads::Own(threads) => threads.saturating_mul(self.core).min(self.capacity),
+            Threads::Own(threads) => threads.saturating_mul(self.core).min(self.all.cores),
         };
-        let free = self.free.lock().expect("nothing panics under this lock");
-        let free = self.returned.wait_while(free, |free| *free < weight);
-        *free.expect("nothing panics under this lock") -= weight;
-        Reservation { pool: self, weight }
+        let memory = input.saturating_mul(needs.memory_per_input_byte).saturating_add(needs.memory);
+        let (memory, gpus) = (memory.min(self.all.memory), needs.gpus.min(self.all.gpus.len()));
+        let free = &mut self.free;
+        if free.jobs == 0 || cores > free.cores || memory > free.memory || gpus > free.gpus.len() {
+            return None;
+        }
+        (free.jobs, free.cores, free.memory) =
+            (free.jobs - 1, free.cores - cores, free.memory - memory);
+        Some(Share { jobs: 1, cores, memory, gpus: free.gpus.drain(..gpus).collect() })
     }
-}
 
-impl Drop for Reservation<'_> {
-    fn drop(&mut self) {
-        *self.pool.free.lock().expect("nothing panics under this lock") += self.weight;
-        self.pool.returned.notify_all();
+    pub fn take_back(&mut self, share: Share) {
+        self.free.jobs += share.jobs;
+        self.free.cores += share.cores;
+        self.free.memory += share.memory;
+        self.free.gpus.extend(share.gpus);
     }
 }

@@ -1,5 +1,6 @@
 //! The numbers that an attack sees of each sample.
 
+use std::borrow::Borrow;
 use std::path::Path;
 
 use anyhow::Result;
@@ -112,6 +113,17 @@ impl Features {
         table::write_parallel(&job.out().join(FILE), &header, job, samples.len(), row)
     }
 
+    /// Writes rows as they come, as the job's output.
+    pub fn write_in_order(
+        job: &Job,
+        synthetic: bool,
+        shape: Shape,
+        rows: impl Iterator<Item = Result<(Sample, Vec<f32>)>>,
+    ) -> Result<()> {
+        let header = Header { synthetic, recipe: job.recipe().clone(), shape };
+        table::write(&job.out().join(FILE), &header, rows)
+    }
+
     /// Makes each sample's row in parallel, as the job's output.
     pub fn write(
         job: &Job,
@@ -126,11 +138,11 @@ impl Features {
     }
 }
 
-impl Row for (&Sample, Vec<f32>) {
+impl<S: Borrow<Sample>> Row for (S, Vec<f32>) {
     const BATCH: usize = table::LONG_ROWS;
 
     fn columns(rows: &[Self]) -> Vec<Column> {
-        let mut columns = Sample::columns(rows.iter().map(|(sample, _)| *sample));
+        let mut columns = Sample::columns(rows.iter().map(|(sample, _)| sample.borrow()));
         let values = rows.iter().map(|(_, values)| &values[..]);
         columns.push(table::slices::<Float32Type>("values", values));
         columns

@@ -104,6 +104,11 @@ impl Metrics {
         Self { synthetic, metrics: Vec::new(), details: IndexMap::new() }
     }
 
+    /// Each figure's value.
+    pub fn by_name(&self) -> IndexMap<String, Option<f64>> {
+        self.metrics.iter().map(|metric| (metric.name.clone(), metric.value)).collect()
+    }
+
     /// Adds rows to the detail `name`.
     pub fn add_rows(
         &mut self,

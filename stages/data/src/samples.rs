@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -59,6 +60,14 @@ impl Samples {
             rows.push(Sample { id: id.unwrap_or_default().into(), class: class.map(Name::from) });
         }
         Self { synthetic, rows }
+    }
+
+    /// Those of whatever artifact is in `folder`, if it is one that has any.
+    pub fn in_folder(folder: &Path) -> Option<Self> {
+        let files = ["traces", "queries", "features", "samples", "predictions"].into_iter();
+        let mut tables = files.map(|name| Table::open(&folder.join(name).with_extension("arrow")));
+        let (table, Header { synthetic }) = tables.find_map(Result::ok)?;
+        table.has("id").then(|| Self::read(&table, synthetic))
     }
 
     /// The rows of each monitored site, and then those of the unmonitored pages.

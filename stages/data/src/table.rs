@@ -154,6 +154,10 @@ impl Table {
         self.starts[self.batches.len()]
     }
 
+    pub fn has(&self, column: &str) -> bool {
+        self.batches.iter().all(|batch| batch.column_by_name(column).is_some())
+    }
+
     /// The part of `column` that holds `row`, and the row's place in that part.
     fn locate(&self, column: &str, row: usize) -> (&ArrayRef, usize) {
         let batch = self.starts.partition_point(|&start| start <= row) - 1;

@@ -111,6 +111,15 @@ impl Traces {
         table::write_parallel(&job.out().join(FILE), &Header { synthetic }, job, count, trace)
     }
 
+    /// Writes traces as they come, as the job's output.
+    pub fn write_in_order(
+        job: &Job,
+        synthetic: bool,
+        traces: impl Iterator<Item = Result<(Sample, Vec<Cell>)>>,
+    ) -> Result<()> {
+        table::write(&job.out().join(FILE), &Header { synthetic }, traces)
+    }
+
     /// Writes what `defend` makes of each trace, in parallel.
     pub fn map(
         &self,
@@ -129,8 +138,7 @@ impl Traces {
     ) -> Result<()> {
         let (count, synthetic) = (self.samples.len(), self.samples.synthetic);
         let rows = (0..count).inspect(|&row| job.progress(row, count));
-        let traces = rows.map(|row| self.defended(row, &mut defend));
-        table::write(&job.out().join(FILE), &Header { synthetic }, traces)
+        Self::write_in_order(job, synthetic, rows.map(|row| self.defended(row, &mut defend)))
     }
 
     fn defended(

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use pipe_data::{Features, ModelCard, Predictions, Problem, Samples, Split};
-use pipe_engine::{Artifact, Input, Invalid, Job, Recipe, Stage, Threads};
+use pipe_engine::{Artifact, Input, Invalid, Job, Needs, Recipe, Stage, Threads, Traits, machine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -29,8 +29,10 @@ impl Stage for Predict {
         Invalid::unless(!self.features.is_empty(), "features", "`features` needs an edge")
     }
 
-    fn threads(&self) -> Threads {
-        Threads::Own(pipe_engine::cores())
+    /// The model's kind is not known until it exists, and may be a network.
+    fn traits(&self) -> Traits {
+        let needs = Needs { threads: Threads::Own(machine().cores), gpus: 1, ..Needs::default() };
+        Traits { needs, ..Traits::of::<Self>() }
     }
 
     fn run(&self, job: &Job) -> Result<()> {

@@ -119,7 +119,7 @@ pub fn unconverged(stopped: usize, runs: usize) -> Metric {
 pub fn ensure_linfa_fits(numbers_each: f64, threads: usize) -> Result<()> {
     let needed = 8.0 * numbers_each * threads.min(rayon::current_num_threads()) as f64 / 1e9;
     ensure!(
-        needed <= pipe_engine::memory() as f64 / 1e9,
+        needed <= pipe_engine::machine().memory as f64 / 1e9,
         "`solver = \"linfa\"` needs {needed:.0} GB here, more than this machine has; the default \
          solver does not"
     );

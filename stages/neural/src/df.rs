@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use pipe_data::{Features, Predictions};
-use pipe_engine::{Input, Invalid, Job, Stage, Threads};
+use pipe_engine::{Input, Invalid, Job, Stage, Traits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
@@ -46,8 +46,8 @@ impl Stage for Df {
         })
     }
 
-    fn threads(&self) -> Threads {
-        self.training.threads()
+    fn traits(&self) -> Traits {
+        Traits { needs: self.training.needs(), ..Traits::of::<Self>() }
     }
 
     fn run(&self, job: &Job) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The parameters that all networks have.
 
 use pipe_data::{Fitting, Random};
-use pipe_engine::{Invalid, Threads};
+use pipe_engine::{Invalid, Needs, Threads, machine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
@@ -39,7 +39,7 @@ pub struct Training {
     #[serde_inline_default(Device::Auto)]
     #[schemars(extend("x-resource" = true))]
     pub device: Device,
-    /// The cores to train on. By default all.
+    /// The cores to train on. By default all, or one beside a GPU.
     #[schemars(range(min = 1, max = 4096), extend("x-resource" = true))]
     pub threads: Option<usize>,
     /// Seeds the first weights, the order of the rows, and dropout.
@@ -92,7 +92,7 @@ pub enum Device {
     Auto,
     /// The CPU.
     Cpu,
-    /// The first GPU that CUDA sees.
+    /// One of the GPUs that CUDA sees.
     Cuda,
 }
 
@@ -123,12 +123,18 @@ impl Training {
         Invalid::unless(rate > 0.0, "learning_rate", "`learning_rate` must be above 0")
     }
 
-    /// How many cores to train on.
-    pub fn cores(&self) -> usize {
-        self.threads.unwrap_or_else(pipe_engine::cores)
+    fn gpus(&self) -> usize {
+        usize::from(self.device != Device::Cpu && !machine().gpus.is_empty())
     }
 
-    pub(crate) fn threads(&self) -> Threads {
-        Threads::Own(self.cores())
+    /// How many cores to train on.
+    pub fn cores(&self) -> usize {
+        self.threads.unwrap_or(if self.gpus() > 0 { 1 } else { machine().cores })
+    }
+
+    /// LibTorch and a batch's activations, and two copies of the rows.
+    pub(crate) fn needs(&self) -> Needs {
+        let threads = Threads::Own(self.cores());
+        Needs { threads, gpus: self.gpus(), memory: 2 << 30, memory_per_input_byte: 2 }
     }
 }

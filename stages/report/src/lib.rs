@@ -10,7 +10,7 @@ mod statistics;
 use pipe_engine::{Kind, Stage};
 
 pub use headline::{Column, Row, Table};
-pub use publish::{Destination, Publication};
+pub use publish::{Destination, Publication, READ};
 
 /// The kind of the stages that a run obtains by default.
 pub const KIND: &str = stage::Report::KIND;

@@ -139,7 +139,7 @@ impl Line<'_> {
             let (gap, slope) = (long.step - short.step, short.gradient.dot(self.direction));
             let rise = -0.5 * slope * gap * gap / (long.loss - short.loss - slope * gap);
             let trial = (self.at)(short.step + rise.max(0.2 * gap).min(0.999 * gap));
-            *if self.falls(&trial) { &mut short } else { &mut long } = trial;
+            if self.falls(&trial) { short = trial } else { long = trial }
         }
         short
     }

@@ -126,7 +126,8 @@ impl Loss {
             .configure(|state| state.param(start).max_iters(max_iterations))
             .ctrlc(false)
             .run()?;
-        Ok(self.judge(self.weights(solved.state.get_param().context("the solver gave no weights")?)))
+        Ok(self
+            .judge(self.weights(solved.state.get_param().context("the solver gave no weights")?)))
     }
 
     /// These weights, and whether they are the minimum's.

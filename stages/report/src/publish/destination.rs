@@ -5,12 +5,17 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use pipe_engine::{Digest, write_atomically};
+use indexmap::IndexMap;
+use pipe_engine::{Digest, RunRecord, write_atomically};
 
-use super::record::Record;
-use super::{Publication, RECORD};
+use super::{Files, Publication, digests};
 
 const LATEST: &str = "latest";
+
+/// Holds a run's id and the digests of its files, so that an edit to any of them shows.
+const RECEIPT: &str = ".published";
+
+type Receipt = (String, IndexMap<String, Digest>);
 
 /// A place for results.
 #[derive(Clone, Copy)]
@@ -25,28 +30,25 @@ impl Destination<'_> {
     pub(super) fn receive(self, publication: &Publication) -> Result<PathBuf> {
         match self {
             Self::Folder(folder) => {
+                let (files, path) = (publication.files()?, folder.join(RunRecord::FILE));
                 // An earlier run's curve would pass for this run's.
-                if let Ok(earlier) = Record::read(folder) {
-                    let stale = earlier
-                        .files
-                        .iter()
-                        .filter(|(name, _)| !publication.files.contains_key(*name));
-                    for (name, _) in
-                        stale.filter(|(name, digest)| is_as_published(folder, name, **digest))
-                    {
+                for (name, digest) in RunRecord::files_beside(&path)? {
+                    if !files.contains_key(&name) && is_as_published(folder, &name, digest) {
                         fs_err::remove_file(folder.join(name))?;
                     }
                 }
-                write(publication, folder)?;
+                write(files, folder)?;
                 Ok(folder.to_owned())
             }
             Self::History(root) => {
-                let history = root.join(&publication.record.name);
+                let history = root.join(publication.plan.experiment());
                 let latest = history.join(LATEST);
-                let stands = Record::read(&latest).is_ok_and(|earlier| {
-                    let mut files = earlier.files.iter();
-                    earlier.repeats(&publication.record)
-                        && files.all(|(name, digest)| is_as_published(&latest, name, *digest))
+                let receipt = std::fs::read(latest.join(RECEIPT)).unwrap_or_default();
+                let stands = serde_json::from_slice(&receipt).is_ok_and(|(id, files): Receipt| {
+                    id == publication.id
+                        && files
+                            .iter()
+                            .all(|(name, &digest)| is_as_published(&latest, name, digest))
                 });
                 if !stands {
                     add(publication, &history)
@@ -64,11 +66,8 @@ fn is_as_published(folder: &Path, name: &str, digest: Digest) -> bool {
         && std::fs::read(folder.join(name)).is_ok_and(|bytes| Digest::of(&bytes) == digest)
 }
 
-fn write(publication: &Publication, folder: &Path) -> Result<()> {
-    for (name, bytes) in &publication.files {
-        write_atomically(&folder.join(name), bytes)?;
-    }
-    write_atomically(&folder.join(RECORD), publication.run_json.as_bytes())
+fn write(files: &Files, folder: &Path) -> Result<()> {
+    files.iter().try_for_each(|(name, bytes)| write_atomically(&folder.join(name), bytes))
 }
 
 /// The folder appears whole or not at all, and so does the link to it.
@@ -76,8 +75,11 @@ fn add(publication: &Publication, history: &Path) -> Result<()> {
     fs_err::create_dir_all(history)?;
     let mut builder = tempfile::Builder::new();
     let aside = builder.permissions(Permissions::from_mode(0o777)).tempdir_in(history)?;
-    write(publication, aside.path())?;
-    let time = publication.record.finished.replace(':', "");
+    let files = publication.files()?;
+    write(files, aside.path())?;
+    let receipt: Receipt = (publication.id.clone(), digests(files));
+    fs_err::write(aside.path().join(RECEIPT), serde_json::to_vec(&receipt)?)?;
+    let time = format!("{:.0}", jiff::Timestamp::now()).replace(':', "");
     let (mut name, mut runs) = (time.clone(), 1);
     while let Err(error) = std::fs::rename(aside.path(), history.join(&name)) {
         ensure!(history.join(&name).exists(), error);

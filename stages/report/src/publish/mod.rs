@@ -3,39 +3,49 @@
 
 mod destination;
 mod page;
-mod record;
 mod sheets;
 mod times;
 
-use std::path::{Path, PathBuf};
+use std::cell::OnceCell;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use pipe_data::Metrics;
-use pipe_engine::{Artifact, Digest, NodeId, Outcomes, Plan};
+use pipe_engine::{Artifact, Digest, NodeId, Outcomes, Plan, RunRecord, Store};
 
 pub use destination::Destination;
-use record::Record;
 
 use crate::Table;
 use crate::stage::{Labels, Measured, Summary};
-
-const RECORD: &str = "run.json";
 
 const SYNTHETIC: &str =
     "The data is synthetic: these figures say nothing of real traffic or queries.";
 const INCOMPLETE: &str = "Some nodes failed, so these results are incomplete.";
 
+const OLD_CODE: &str =
+    "made by other code than this program's, and accepted with --accept-old-code";
+
+/// The types of output that publishing reads.
+pub const READ: &[&str] = &[Metrics::NAME, Summary::NAME];
+
 /// All that a run has to show.
-pub struct Publication {
+pub struct Publication<'a> {
+    plan: &'a Plan,
+    outcomes: &'a Outcomes,
+    id: String,
+    /// The nodes that measure something, stage by stage.
+    by_stage: Vec<Vec<NodeId>>,
+    results: Results<'a>,
     tables: Vec<Table>,
     remarks: Vec<String>,
-    record: Record,
-    run_json: String,
-    /// The others, by name.
-    files: IndexMap<String, Vec<u8>>,
+    training_times: bool,
+    /// By name, with the run's record last. A run that changes nothing never makes them.
+    files: OnceCell<Files>,
 }
+
+type Files = IndexMap<String, Vec<u8>>;
 
 /// The results of some nodes, with their stages' names by position.
 struct Results<'a> {
@@ -49,13 +59,16 @@ impl<'a> Results<'a> {
         let mut measured = Vec::new();
         for (input, nodes) in stages.iter().enumerate() {
             for &id in nodes {
-                let Some(finished) = outcomes[id].finished() else { continue };
-                let metrics = Metrics::open(&finished.path)?;
+                let Some(metrics) = open(outcomes, id)? else { continue };
                 measured.push(Measured { input, labels: labels(plan, id), metrics });
             }
         }
         Ok(Self { stages: names(stages, plan), measured })
     }
+}
+
+fn open<T: Artifact>(outcomes: &Outcomes, id: NodeId) -> Result<Option<T>> {
+    outcomes[id].finished().and_then(|finished| finished.path.as_deref()).map(T::open).transpose()
 }
 
 fn names<'a>(stages: &[Vec<NodeId>], plan: &'a Plan) -> Vec<&'a str> {
@@ -66,19 +79,18 @@ fn labels(plan: &Plan, id: NodeId) -> Labels {
     plan.labels(id).into_iter().map(|(axis, label)| (axis.into(), label.into())).collect()
 }
 
-impl Publication {
-    /// Gathers the results of a run of the file `manifest`.
-    pub fn new(manifest: &Path, plan: &Plan, outcomes: &Outcomes) -> Result<Self> {
-        let making = |artifact| plan.ids().filter(move |&id| plan[id].kind().output == artifact);
+impl<'a> Publication<'a> {
+    /// Gathers the results of a run.
+    pub fn new(plan: &'a Plan, outcomes: &'a Outcomes) -> Result<Self> {
+        let making = |artifact| plan.ids().filter(move |&id| plan[id].output() == artifact);
         let by_stage = making(Metrics::NAME).chunk_by(|&id| plan[id].stage());
         let by_stage = by_stage.into_iter().map(|(_, nodes)| nodes.collect()).collect_vec();
         let results = Results::read(&by_stage, plan, outcomes)?;
-        let mut files = sheets::all(plan, &results)?;
 
         let mut summaries = Vec::new();
         for id in making(Summary::NAME) {
-            let summary = match outcomes[id].finished() {
-                Some(finished) => Summary::open(&finished.path)?,
+            let summary = match open(outcomes, id)? {
+                Some(summary) => summary,
                 None => Summary::of(&Results::read(plan[id].inputs(), plan, outcomes)?.measured),
             };
             summaries.push((summary, plan[id].inputs()));
@@ -86,11 +98,7 @@ impl Publication {
         if summaries.is_empty() {
             summaries.push((Summary::of(&results.measured), &by_stage));
         }
-        if summaries.iter().any(|(summary, _)| summary.training_times) {
-            let measured = times::training(&by_stage, plan, outcomes);
-            let times = Results { stages: results.stages.clone(), measured };
-            files.insert("times.csv".to_owned(), sheets::figures(plan, &times)?);
-        }
+        let training_times = summaries.iter().any(|(summary, _)| summary.training_times);
 
         let synthetic = results.measured.iter().any(|node| node.metrics.synthetic);
         let mut remarks = IndexSet::new();
@@ -110,13 +118,31 @@ impl Publication {
         remarks.extend(said(plan, outcomes));
         let remarks = Vec::from_iter(remarks);
 
-        let mut record = Record::new(manifest, plan, outcomes);
-        let page = page::render(&record, &tables, &remarks, &results)?;
+        let (id, files) = (RunRecord::id_of(plan, outcomes), OnceCell::new());
+        Ok(Self { plan, outcomes, id, by_stage, results, tables, remarks, training_times, files })
+    }
+
+    fn files(&self) -> Result<&Files> {
+        if let Some(files) = self.files.get() {
+            return Ok(files);
+        }
+        let Self { plan, outcomes, results, .. } = self;
+        let mut files = sheets::all(plan, results)?;
+        if self.training_times {
+            let measured = times::training(&self.by_stage, plan, outcomes);
+            let times = Results { stages: results.stages.clone(), measured };
+            files.insert("times.csv".to_owned(), sheets::figures(plan, &times)?);
+        }
+        let mut record = RunRecord::new(plan, outcomes);
+        let ids = self.by_stage.iter().flatten().filter(|&&id| outcomes[id].finished().is_some());
+        for (id, node) in ids.zip(&results.measured) {
+            record.nodes[id.index()].results = node.metrics.by_name();
+        }
+        let page = page::render(&record, &self.tables, &self.remarks, results)?;
         files.insert("report.html".to_owned(), page.into());
-        record.files =
-            files.iter().map(|(name, bytes)| (name.clone(), Digest::of(bytes))).collect();
-        let run_json = serde_json::to_string_pretty(&record)?;
-        Ok(Self { tables, remarks, record, run_json, files })
+        record.files = digests(&files);
+        files.insert(RunRecord::FILE.to_owned(), serde_json::to_vec_pretty(&record)?);
+        Ok(self.files.get_or_init(|| files))
     }
 
     /// The first table of each report.
@@ -130,25 +156,31 @@ impl Publication {
     }
 
     /// The run's record.
-    pub fn run_json(&self) -> &str {
-        &self.run_json
+    pub fn run_json(&self) -> Result<&[u8]> {
+        Ok(&self.files()?[RunRecord::FILE])
     }
 
-    /// Writes the files, and returns their folder.
-    pub fn publish(&self, destination: Destination) -> Result<PathBuf> {
-        destination.receive(self)
+    /// Writes the files, and returns their folder. The cache keeps a copy of the record.
+    pub fn publish(&self, destination: Destination, store: &Store) -> Result<PathBuf> {
+        let folder = destination.receive(self)?;
+        store.keep_run(self.plan.experiment(), &self.id, || self.run_json())?;
+        Ok(folder)
     }
+}
+
+fn digests(files: &Files) -> IndexMap<String, Digest> {
+    files.iter().map(|(name, bytes)| (name.clone(), Digest::of(bytes))).collect()
 }
 
 /// Each stage's notes and then its warnings, once however many of its nodes gave them.
 fn said(plan: &Plan, outcomes: &Outcomes) -> Vec<String> {
     let mut nodes = IndexMap::<_, Vec<_>>::new();
     for (id, finished) in plan.ids().filter_map(|id| Some((id, outcomes[id].finished()?))) {
-        for (lead, texts) in [("Note", &finished.said.notes), ("Warning", &finished.said.warnings)]
-        {
-            texts
-                .iter()
-                .for_each(|text| nodes.entry((lead, plan[id].stage(), text)).or_default().push(id));
+        let notes = finished.said.notes.iter().map(|text| ("Note", text.as_str()));
+        let warnings = finished.said.warnings.iter().map(String::as_str);
+        let warnings = warnings.chain(finished.old_code.then_some(OLD_CODE));
+        for (lead, text) in notes.chain(warnings.map(|text| ("Warning", text))) {
+            nodes.entry((lead, plan[id].stage(), text)).or_default().push(id);
         }
     }
     let sentences =

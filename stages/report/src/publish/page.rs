@@ -3,14 +3,14 @@
 use anyhow::Result;
 use itertools::Itertools;
 use minijinja::{Environment, context};
+use pipe_engine::RunRecord;
 
 use super::Results;
-use super::record::Record;
 use crate::Table;
 use crate::statistics::wilson;
 
 pub fn render(
-    record: &Record,
+    record: &RunRecord,
     tables: &[Table],
     remarks: &[String],
     results: &Results,
@@ -26,6 +26,7 @@ pub fn render(
     let mut environment = Environment::new();
     // Its name's ending has every value escaped.
     environment.add_template("report.html", include_str!("report.html"))?;
-    let page = context! { record, tables, remarks, results => nodes.collect_vec() };
+    let about = context! { title => record.title, name => record.name, pipe => record.pipe, finished => record.finished, command => record.command, nodes => &record.nodes[..record.nodes.len().min(2000)] };
+    let page = context! { record => about, tables, remarks, results => nodes.collect_vec() };
     Ok(environment.get_template("report.html")?.render(page)?)
 }

@@ -8,12 +8,13 @@ use pipe_data::{Problem, Rng};
 use pipe_engine::Job;
 use rand::RngExt;
 use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tch::Tensor;
 
 use super::course::Course;
 use super::step::Stepper;
-use super::{Model, Network, Rule, on_device};
+use super::{Model, Network, Rule, checkpoint, on_device};
 use crate::parameters::Weights;
 
 /// The batches that batch norm's statistics are measured on for testing. Each epoch's validation
@@ -21,6 +22,7 @@ use crate::parameters::Weights;
 const MEASURED: usize = 64;
 
 /// One line of a training curve.
+#[derive(Serialize, Deserialize)]
 pub struct Epoch {
     epoch: usize,
     learning_rate: f64,
@@ -28,6 +30,8 @@ pub struct Epoch {
     validation_accuracy: Option<f64>,
     /// Of its training steps. Timings differ from run to run, so they stay out of the output.
     pub traces_per_second: f64,
+    /// With validation.
+    pub seconds: f64,
 }
 
 impl Epoch {
@@ -51,7 +55,7 @@ pub struct Fitted {
 /// `rng` gives the generator for a purpose. `progress` is told the fraction that is done.
 pub fn fit<N: Network>(
     model: &Model<N>,
-    problem: &Problem,
+    (position, problem): (usize, &Problem),
     (rule, mut course): (Rule, Course),
     rng: impl Fn(&str) -> Rng,
     (job, progress): (&Job, impl Fn(f64)),
@@ -72,7 +76,16 @@ pub fn fit<N: Network>(
         model.measure(weights, full.take(count).map(rows));
     };
 
-    for epoch in 1..=epochs {
+    let (name, mut stop) = (format!("problem-{position}"), false);
+    if let Some(bytes) = job.checkpoint(&name) {
+        fitted.history = checkpoint::decode(&bytes, &mut stepper.tensors(&fitted.weights))?;
+        // The rate and the patience follow from the accuracies.
+        fitted.history.iter().for_each(|past| stop = course.judge(past.validation_accuracy).stop);
+        job.milestone(format!("resuming after epoch {}", fitted.history.len()));
+    }
+
+    while !stop && fitted.history.len() < epochs {
+        let epoch = fitted.history.len() + 1;
         let started = Instant::now();
         let mut rng = rng(&format!("epoch {epoch}"));
         tch::manual_seed(rng.random_range(0..i64::MAX));
@@ -102,23 +115,24 @@ pub fn fit<N: Network>(
             measure(&weights, (per_epoch / 8).clamp(4, MEASURED / 2));
             model.accuracy(&weights, rows)
         });
-        let validated = validation_accuracy.map(|a| format!(", validation accuracy {a:.3}"));
-        let validated = validated.unwrap_or_default();
-        job.milestone(format!("epoch {epoch}/{epochs}, loss {loss:.3}{validated}"));
         fitted.history.push(Epoch {
             epoch,
             learning_rate,
             loss,
             validation_accuracy,
             traces_per_second,
+            seconds: started.elapsed().as_secs_f64(),
         });
         let verdict = course.judge(validation_accuracy);
+        stop = verdict.stop;
         if verdict.keep {
             fitted.weights = weights;
         }
-        if verdict.stop {
-            break;
-        }
+        let state = checkpoint::encode(&fitted.history, &stepper.tensors(&fitted.weights))?;
+        job.save_checkpoint(&name, &state)?;
+        let validated = validation_accuracy.map(|a| format!(", validation accuracy {a:.3}"));
+        let validated = validated.unwrap_or_default();
+        job.milestone(format!("epoch {epoch}/{epochs}, loss {loss:.3}{validated}"));
     }
     measure(&fitted.weights, MEASURED);
     Ok(fitted)

@@ -1,12 +1,11 @@
 //! Runs a `net.*` node: one model for each problem of its split.
 
+mod checkpoint;
 mod course;
 mod fit;
 mod model;
 mod optimiser;
 mod step;
-
-use std::time::Instant;
 
 use anyhow::Result;
 use pipe_data::{Answer, Assignment, Metrics, Origin};
@@ -47,15 +46,14 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
     };
     job.stat("parameters", model.layout.len(..));
 
-    let (mut histories, mut seconds) = (Vec::new(), 0.0);
+    let mut histories = Vec::new();
     assignment.answer(assignment.split.problems.iter().enumerate().map(
         |(position, problem)| {
             let mut findings = Metrics::new(false);
             let weights = match assignment.origin(position) {
                 Origin::Stored(file) => model.restore(&file)?,
                 Origin::Fitted(file) => {
-                    let (started, course) =
-                        (Instant::now(), Course::new(training, recipe, problem)?);
+                    let course = Course::new(training, recipe, problem)?;
                     let rng =
                         |purpose: &str| training.random.rng::<S>(&format!("{position} {purpose}"));
                     let progress = |done: f64| {
@@ -65,8 +63,13 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
                         );
                     };
                     model.fit_scales(&on_device(&problem.train, device));
-                    let fitted = fit(&model, problem, (recipe.rule, course), rng, (job, progress))?;
-                    seconds += started.elapsed().as_secs_f64();
+                    let fitted = fit(
+                        &model,
+                        (position, problem),
+                        (recipe.rule, course),
+                        rng,
+                        (job, progress),
+                    )?;
                     file.map_or(Ok(()), |file| model.save(&fitted.weights, &file))?;
                     findings.add_rows(
                         "training",
@@ -88,7 +91,10 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
     if !histories.is_empty() {
         job.stat("epochs", histories.iter().map(Vec::len).max());
         job.stat("traces_per_second", traces_per_second(&histories));
-        job.stat("training_seconds", seconds);
+        job.stat(
+            "training_seconds",
+            histories.iter().flatten().map(|epoch| epoch.seconds).sum::<f64>(),
+        );
     }
     Ok(())
 }

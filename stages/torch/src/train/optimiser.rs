@@ -39,6 +39,11 @@ impl Optimiser {
         Self { rule, first: zeros(), second: zeros(), parameters, decay }
     }
 
+    /// Its running moments, not copied.
+    pub fn moments(&self) -> [&Tensor; 2] {
+        [&self.first, &self.second]
+    }
+
     /// The coefficients are a tensor, so that a recorded step sees their current values. The
     /// gradient's memory serves as scratch space.
     pub fn update(&mut self, mut gradient: Tensor, coefficients: &Tensor) {

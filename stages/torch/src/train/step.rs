@@ -86,6 +86,13 @@ impl<'a, N: Network> Stepper<'a, N> {
         sum
     }
 
+    /// Views of all that later steps depend on, and of `best`.
+    pub fn tensors(&self, best: &Weights) -> Vec<Tensor> {
+        let weights = [&self.state.weights, best].map(|own| [&own.parameters, &own.statistics]);
+        let all = weights.into_iter().chain([self.state.optimiser.moments()]).flatten();
+        all.map(Tensor::detach).collect()
+    }
+
     /// A copy of the weights as they are now.
     pub fn weights(&self) -> Weights {
         let Weights { parameters, statistics } = &self.state.weights;

@@ -1,4 +1,4 @@
-//! Computes the digest of the code behind each stage crate, which is part of its nodes' keys.
+//! The digest of the code behind each stage crate, which is part of its nodes' keys.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -14,10 +14,17 @@ const CRATES: &[(&str, &[&str])] = &[
     ("NEURAL", &["neural", "torch", "data"]),
     ("EVALUATE", &["evaluate", "data"]),
     ("APPLYING", &["evaluate", "learn", "neural", "torch", "data"]),
+    ("COMMAND", &["command", "data"]),
     ("REPORT", &["report", "data"]),
 ];
 
-fn main() {
+/// Each one's name and digest, in the checkout at `root`.
+pub fn digests(root: &Path) -> Vec<(&'static str, blake3::Hash)> {
+    let read = |file: &str| -> Table {
+        let text = std::fs::read_to_string(root.join(file)).expect("a manifest of the workspace");
+        text.parse().expect("cargo has read it")
+    };
+    let mut digests = Vec::new();
     let (workspace, lock) = (read("Cargo.toml"), read("Cargo.lock"));
     let packages = lock["package"].as_array().expect("Cargo.lock lists packages");
     for &(name, folders) in CRATES {
@@ -28,7 +35,7 @@ fn main() {
         let mut locked = BTreeSet::new();
         for folder in folders {
             let folder = format!("stages/{folder}");
-            for (file, content) in sources(&folder) {
+            for (file, content) in sources(root, &folder) {
                 add(&file, &content);
             }
             let manifest = read(&format!("{folder}/Cargo.toml"));
@@ -45,30 +52,22 @@ fn main() {
             }
         }
         locked.iter().for_each(|package| add("locked", package.as_bytes()));
-        println!("cargo::rustc-env=PIPE_CODE_{name}={}", hasher.finalize());
+        digests.push((name, hasher.finalize()));
     }
-    if let Ok(libtorch) = std::env::var("DEP_PIPE_TORCH_LIBTORCH") {
-        println!("cargo::rustc-link-arg-bin=pipe-torch=-Wl,-rpath,{libtorch}");
-    }
-}
-
-fn read(path: &str) -> Table {
-    println!("cargo::rerun-if-changed={path}");
-    let text = std::fs::read_to_string(path).expect("a manifest of the workspace");
-    text.parse().expect("cargo has read it")
+    digests
 }
 
 /// The files below `src`, in order of name. Editors' hidden files and backups are not code.
-fn sources(folder: &str) -> Vec<(String, Vec<u8>)> {
-    let folder = Path::new(folder).join("src");
-    println!("cargo::rerun-if-changed={}", folder.display());
-    let entries = WalkDir::new(folder).sort_by_file_name().into_iter();
+fn sources(root: &Path, folder: &str) -> Vec<(String, Vec<u8>)> {
+    let entries = WalkDir::new(root.join(folder).join("src")).sort_by_file_name().into_iter();
     let files = entries.map(|entry| entry.expect("a source file")).filter(|entry| {
         let name = entry.file_name().to_string_lossy();
         entry.file_type().is_file() && !name.starts_with(['.', '#']) && !name.ends_with('~')
     });
-    let read =
-        |path: &Path| (path.display().to_string(), std::fs::read(path).expect("a source file"));
+    let read = |path: &Path| {
+        let name = path.strip_prefix(root).expect("it is below the root").display();
+        (name.to_string(), std::fs::read(path).expect("a source file"))
+    };
     files.map(|entry| read(entry.path())).collect()
 }
 

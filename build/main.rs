@@ -1,0 +1,15 @@
+//! Gives the programs the digest of the code behind each stage crate.
+
+mod code;
+
+fn main() {
+    for (name, digest) in code::digests(".".as_ref()) {
+        println!("cargo::rustc-env=PIPE_CODE_{name}={digest}");
+    }
+    for path in ["Cargo.toml", "Cargo.lock", "stages"] {
+        println!("cargo::rerun-if-changed={path}");
+    }
+    if let Ok(libtorch) = std::env::var("DEP_PIPE_TORCH_LIBTORCH") {
+        println!("cargo::rustc-link-arg-bin=pipe-torch=-Wl,-rpath,{libtorch}");
+    }
+}

@@ -1,0 +1,151 @@
+//! The sole right to compute one key, and how its output becomes a blob.
+
+use std::fs::Permissions;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, ensure};
+use fs_err::File;
+use serde::Serialize;
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use crate::files::{create_parent, entries, if_present, try_lock};
+use crate::store::{Bucket, VERSION};
+use crate::{Digest, Record, Snapshot, Store};
+
+/// The part of a key's work folder that outlives a failed attempt.
+const KEPT: &str = "kept";
+
+/// The sole right to compute one key.
+#[derive(Debug)]
+pub struct Claim<'a> {
+    store: &'a Store,
+    key: Digest,
+    work: PathBuf,
+    lock: File,
+}
+
+impl Store {
+    /// Takes the right to compute `key`, unless another holds it.
+    pub fn claim(&self, key: Digest) -> Result<Option<Claim<'_>>> {
+        let path = self.lock_path(key);
+        create_parent(&path)?;
+        loop {
+            let lock = File::create(&path)?;
+            if !try_lock(&lock)? {
+                return Ok(None);
+            }
+            // Its last holder may have removed this very file in the meantime.
+            let current = if_present(fs_err::metadata(&path))?.map(|current| current.ino());
+            if current == Some(lock.metadata()?.ino()) {
+                let work = self.entry(Bucket::Work, key);
+                return Ok(Some(Claim { store: self, key, work, lock }));
+            }
+        }
+    }
+
+    /// Returns once whoever is computing `key` has stopped.
+    pub fn wait_for(&self, key: Digest) -> Result<()> {
+        let lock = if_present(File::open(self.lock_path(key)))?;
+        Ok(lock.map_or(Ok(()), |lock| lock.file().lock_shared())?)
+    }
+
+    fn lock_path(&self, key: Digest) -> PathBuf {
+        self.entry(Bucket::Work, key).with_extension("lock")
+    }
+}
+
+impl Claim<'_> {
+    /// An empty folder to write the output in. Its name is new, so that what is left of a killed
+    /// run cannot write there.
+    pub fn begin(&self) -> Result<TempDir> {
+        for attempt in entries(&self.work)?.iter().filter(|path| !path.ends_with(KEPT)) {
+            std::fs::remove_dir_all(attempt).ok();
+        }
+        fs_err::create_dir_all(&self.work)?;
+        let mut builder = tempfile::Builder::new();
+        Ok(builder
+            .prefix("out")
+            .permissions(Permissions::from_mode(0o777))
+            .tempdir_in(&self.work)?)
+    }
+
+    /// A folder, not yet made, whose files last until the key is published.
+    pub fn kept(&self) -> PathBuf {
+        self.work.join(KEPT)
+    }
+
+    /// Turns the output into a blob, and then records it: a record never precedes its blob.
+    pub fn publish<T: Serialize>(self, out: TempDir, details: T) -> Result<Record<T>> {
+        let written = seal(out.path())?;
+        // Syncing waits for the disk and hashing for the CPU.
+        let mut files = std::thread::scope(|scope| {
+            let synced = scope.spawn(|| written.iter().try_for_each(|p| File::open(p)?.sync_all()));
+            let files = Snapshot::of_sealed(out.path());
+            synced.join().expect("syncing does not panic")?;
+            files
+        })?;
+        let (store, output) = (self.store, files.digest());
+        let blob = store.blob(output);
+        store.hold(output)?;
+        create_parent(&blob)?;
+        while let Err(error) = fs_err::rename(out.path(), &blob) {
+            ensure!(blob.exists(), error);
+            // Another key has the same output.
+            match Snapshot::of_sealed(&blob) {
+                Ok(theirs) if theirs.digest() == output => {
+                    files = theirs;
+                    break;
+                }
+                _ => store.discard(output)?,
+            }
+        }
+        let record = Record { version: VERSION, output, files, details };
+        store.write_record(self.key, &record)?;
+        std::fs::remove_dir_all(self.kept()).ok();
+        Ok(record)
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        // These fail where a checkpoint is left, and `gc` takes whatever else is.
+        std::fs::remove_dir(self.kept()).ok();
+        std::fs::remove_dir(&self.work).ok();
+        std::fs::remove_file(self.lock.path()).ok();
+    }
+}
+
+/// Makes every file below `folder` its own and read-only, and returns them.
+fn seal(folder: &Path) -> Result<Vec<PathBuf>> {
+    // So that a write shows in the time, however soon it comes.
+    let earlier = SystemTime::now() - Duration::from_secs(60);
+    let mut files = Vec::new();
+    for entry in WalkDir::new(folder).into_iter().collect::<Result<Vec<_>, _>>()? {
+        let (path, own) = (entry.path(), entry.metadata()?);
+        if own.is_dir() {
+            if own.permissions().readonly() {
+                fs_err::set_permissions(path, Permissions::from_mode(0o755))?;
+            }
+            continue;
+        }
+        ensure!(
+            path.is_file(),
+            "the output's {:?} is neither a file nor a folder",
+            entry.file_name()
+        );
+        // A link would change with its target, and sealing it would change the user's file.
+        if own.is_symlink() || own.nlink() > 1 {
+            let copy = tempfile::NamedTempFile::new_in(folder)?;
+            fs_err::copy(path, copy.path())?;
+            copy.persist(path)?;
+        }
+        let file = File::open(path)?;
+        file.file().set_modified(earlier)?;
+        file.set_permissions(Permissions::from_mode(0o444))?;
+        files.push(entry.into_path());
+    }
+    Ok(files)
+}

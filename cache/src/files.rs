@@ -1,0 +1,54 @@
+//! File operations that a kill, or another process, cannot catch half done.
+
+use std::fs::{Permissions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use fs_err::File;
+
+/// Replaces the file at `path`, so that a reader sees either the old content or the new.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    let folder = create_parent(path)?;
+    let write = || -> Result<()> {
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)?;
+        file.as_file_mut().write_all(bytes)?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn create_parent(path: &Path) -> Result<&Path> {
+    let folder = path.parent().context("a file needs a folder")?;
+    fs_err::create_dir_all(folder)?;
+    Ok(folder)
+}
+
+/// Nothing, where the file is not there.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// What is in a folder, which need not exist.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = if_present(fs_err::read_dir(folder))?.into_iter().flatten();
+    entries.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// Whether the file's exclusive lock was free, and is now ours. The kernel releases it however
+/// the process ends.
+pub fn try_lock(file: &File) -> Result<bool> {
+    match file.file().try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(false),
+        other => {
+            other.map(|()| true).with_context(|| format!("cannot lock {}", file.path().display()))
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Measuring, checking and shrinking a cache. All three are safe beside a run.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use walkdir::WalkDir;
+
+use crate::files::{entries, if_present};
+use crate::store::Bucket;
+use crate::{Digest, Snapshot, Store};
+
+/// Some files or folders.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// How many.
+    pub count: usize,
+    /// Their size.
+    pub bytes: u64,
+}
+
+/// What a cache holds.
+#[derive(Debug)]
+pub struct Usage {
+    /// Outputs.
+    pub blobs: Tally,
+    /// Checkpoints, and outputs in progress.
+    pub unfinished: Tally,
+    /// Records of nodes.
+    pub records: Tally,
+    /// Records of runs.
+    pub runs: Tally,
+}
+
+/// What past runs say of the blobs.
+#[derive(Debug, Default)]
+pub struct Uses {
+    /// When each was last part of a run.
+    pub last: HashMap<Digest, SystemTime>,
+    /// Those that must stay.
+    pub pinned: HashSet<Digest>,
+}
+
+/// What `gc` leaves.
+#[derive(Debug)]
+pub struct Limits {
+    /// Nothing that was last used before this.
+    pub since: Option<SystemTime>,
+    /// No more than this, of blobs and unfinished work.
+    pub bytes: Option<u64>,
+}
+
+/// A blob, or a key's unfinished work.
+struct Item {
+    path: PathBuf,
+    name: Digest,
+    is_blob: bool,
+    bytes: u64,
+    used: SystemTime,
+}
+
+impl Store {
+    /// Measures it.
+    pub fn usage(&self) -> Result<Usage> {
+        let tally = |bucket| {
+            let all = entries(&self.bucket(bucket))?;
+            anyhow::Ok(Tally {
+                count: all.len(),
+                bytes: all.par_iter().map(|p| measure(p).0).sum(),
+            })
+        };
+        Ok(Usage {
+            blobs: tally(Bucket::Blobs)?,
+            unfinished: self.items(Bucket::Work)?.iter().collect(),
+            records: tally(Bucket::Records)?,
+            runs: Tally { count: self.runs()?.len(), ..tally(Bucket::Runs)? },
+        })
+    }
+
+    /// Reads every blob. Returns them all, and those that were damaged and are now gone.
+    pub fn verify(&self) -> Result<(Tally, Vec<Digest>)> {
+        let blobs = self.items(Bucket::Blobs)?;
+        let is_damaged =
+            |blob: &&Item| !self.is_whole(blob.name, &Snapshot::default()) && blob.path.exists();
+        let damaged: Vec<_> = blobs.par_iter().filter(is_damaged).map(|blob| blob.name).collect();
+        damaged.iter().try_for_each(|&blob| self.discard(blob))?;
+        Ok((blobs.iter().collect(), damaged))
+    }
+
+    /// Drops what is beyond the limits, the longest unused first. Returns what goes and what stays.
+    pub fn gc(&self, limits: &Limits, uses: &Uses, dry_run: bool) -> Result<[Tally; 2]> {
+        if !self.home().exists() {
+            return Ok(Default::default());
+        }
+        let mut items = self.items(Bucket::Blobs)?;
+        items.extend(self.items(Bucket::Work)?);
+        for item in &mut items {
+            item.used = uses.last.get(&item.name).map_or(item.used, |&last| last.max(item.used));
+        }
+        items.sort_by_key(|item| (item.used, Reverse(item.bytes)));
+
+        let (mut dropped, mut left) = (Tally::default(), Tally::from_iter(&items));
+        let (held, gate) = self.held()?;
+        let (old_trash, trash) =
+            (entries(&self.bucket(Bucket::Trash))?, self.bucket(Bucket::Trash));
+        fs_err::create_dir_all(&trash)?;
+        let mut moved = Vec::new();
+        for item in &items {
+            let is_due = limits.since.is_some_and(|since| item.used < since)
+                || limits.bytes.is_some_and(|most| left.bytes > most || most == 0);
+            if !is_due || held.contains(&item.name) || uses.pinned.contains(&item.name) {
+                continue;
+            }
+            let claim = if item.is_blob { None } else { self.claim(item.name)? };
+            if !item.is_blob && claim.is_none() {
+                continue;
+            }
+            if !dry_run {
+                let aside = trash.join(format!("{}-{}", item.name, std::process::id()));
+                moved.extend(if_present(fs_err::rename(&item.path, &aside))?.map(|()| aside));
+            }
+            dropped = Tally { count: dropped.count + 1, bytes: dropped.bytes + item.bytes };
+            left = Tally { count: left.count - 1, bytes: left.bytes - item.bytes };
+        }
+        // Deleting takes long, and runs need not wait for it.
+        drop(gate);
+        for folder in moved.iter().chain(&old_trash).filter(|_| !dry_run) {
+            if_present(fs_err::remove_dir_all(folder))?;
+        }
+        Ok([dropped, left])
+    }
+
+    fn items(&self, bucket: Bucket) -> Result<Vec<Item>> {
+        let folders = entries(&self.bucket(bucket))?.into_par_iter().filter(|path| path.is_dir());
+        let items = folders.filter_map(|path| {
+            let (name, (bytes, used)) = (Digest::naming(&path)?, measure(&path));
+            Some(Item { path, name, is_blob: matches!(bucket, Bucket::Blobs), bytes, used })
+        });
+        Ok(items.collect())
+    }
+}
+
+impl<'a> FromIterator<&'a Item> for Tally {
+    fn from_iter<I: IntoIterator<Item = &'a Item>>(items: I) -> Self {
+        let add =
+            |sum: Self, item: &Item| Self { count: sum.count + 1, bytes: sum.bytes + item.bytes };
+        items.into_iter().fold(Self::default(), add)
+    }
+}
+
+/// The size of the files below `path`, and the last change. What vanishes meanwhile is left out.
+fn measure(path: &Path) -> (u64, SystemTime) {
+    let all = WalkDir::new(path).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+    all.fold((0, SystemTime::UNIX_EPOCH), |(bytes, last), own| {
+        (bytes + own.len() * u64::from(own.is_file()), own.modified().map_or(last, |t| t.max(last)))
+    })
+}

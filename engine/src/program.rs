@@ -1,0 +1,84 @@
+//! Starting the user's programs.
+
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// How many of its last lines a failed program's error shows.
+const LAST_WORDS: usize = 20;
+
+/// Longer lines are heard in pieces.
+const LINE_BYTES: u64 = 4096;
+
+/// The file that a shell in `folder` would run.
+pub(crate) fn locate(program: &str, folder: &Path) -> Result<PathBuf> {
+    let found = which::which_in(program, std::env::var_os("PATH"), std::path::absolute(folder)?);
+    let hint = if program.contains(' ') { "; each argument is an item of the list" } else { "" };
+    found.ok().with_context(|| format!("cannot find an executable `{program}`{hint}"))
+}
+
+/// A program with its arguments, to be run in `folder`.
+pub fn command(words: &[String], folder: &Path) -> Result<Command> {
+    let (program, arguments) = words.split_first().context("there is no program to run")?;
+    let mut command = Command::new(locate(program, folder)?);
+    command.args(arguments).current_dir(folder).stdin(Stdio::null());
+    Ok(command)
+}
+
+/// Runs a command to its end, and passes on each line that it prints. All that it starts is killed
+/// when it ends, or when this process does.
+pub fn supervise(mut command: Command, heard: impl Fn(&str) + Send) -> Result<()> {
+    let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_owned();
+    let (output, input) = std::io::pipe()?;
+    let group = Group::new()?;
+    command.process_group(group.0.id() as i32).stdout(input.try_clone()?).stderr(input);
+    let mut child = command.spawn().with_context(|| format!("cannot start {}", name.display()))?;
+    drop(command);
+    let (status, last) = std::thread::scope(|scope| {
+        let last = scope.spawn(move || listen(output, heard));
+        let status = child.wait();
+        drop(group);
+        (status, last.join().expect("listening does not panic"))
+    });
+    let status = status?;
+    ensure!(status.success(), "{} failed ({status}){}", name.display(), last?.concat());
+    Ok(())
+}
+
+/// Returns the last lines, each after a line break.
+fn listen(output: impl Read, heard: impl Fn(&str)) -> Result<Vec<String>> {
+    let (mut output, mut bytes, mut last) = (BufReader::new(output), Vec::new(), Vec::new());
+    while output.by_ref().take(LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
+        let line = String::from_utf8_lossy(&bytes);
+        // A progress bar redraws its line.
+        let line = line.trim_end().rsplit('\r').next().unwrap_or_default();
+        heard(line);
+        last.drain(..last.len().saturating_sub(LAST_WORDS - 1));
+        last.push(format!("\n  {line}"));
+        bytes.clear();
+    }
+    Ok(last)
+}
+
+/// A process group, led by a shell that kills it when its input closes. That happens even after
+/// `kill -9`, which no handler of ours would see.
+struct Group(Child);
+
+impl Group {
+    fn new() -> Result<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", "trap '' HUP INT TERM; read line; kill -KILL 0"]).process_group(0);
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self(shell.spawn().context("cannot start /bin/sh")?))
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // Waiting closes its input first.
+        self.0.wait().ok();
+    }
+}

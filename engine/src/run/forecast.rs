@@ -1,0 +1,133 @@
+//! What a run would do, and why.
+
+use std::fmt;
+
+use anyhow::Result;
+use itertools::Itertools;
+use pipe_cache::Blob;
+use serde_json::Value;
+
+use super::session::{Keyed, Session};
+use super::{Details, Finished, Options};
+use crate::{Change, Digest, NodeId, Plan, Store};
+
+/// What a run would do with one node.
+#[derive(Debug)]
+pub struct Forecast {
+    /// Known unless an input has yet to be computed.
+    pub key: Option<Digest>,
+    /// What the cache has under that key, if the run would go by it.
+    pub cached: Option<Finished>,
+    /// Why it would be computed. Empty if it would not.
+    pub causes: Vec<Cause>,
+    /// Whether it will be, whatever its inputs come out as.
+    pub is_certain: bool,
+    /// How long that should take, going by earlier runs.
+    pub seconds: Option<f64>,
+}
+
+/// A reason to compute a node.
+#[derive(Debug)]
+pub enum Cause {
+    /// `--force`.
+    Forced,
+    /// Its stage is never cached.
+    Uncached,
+    /// No earlier run of the experiment finished it.
+    New,
+    /// Its output is needed, and is no longer in the cache.
+    Dropped,
+    /// Its output was altered.
+    Damaged,
+    /// Its key differs in this from its last run's.
+    Changed(Change),
+    /// This stage's output may come out differently.
+    Input(String),
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Forced => write!(f, "forced"),
+            Self::Uncached => write!(f, "never cached"),
+            Self::New => write!(f, "not run before"),
+            Self::Dropped => write!(f, "its output is needed, and was dropped from the cache"),
+            Self::Damaged => write!(f, "its cached output is damaged"),
+            Self::Changed(change) => change.fmt(f),
+            Self::Input(stage) => write!(f, "if the output of {stage} changes"),
+        }
+    }
+}
+
+impl Forecast {
+    /// In the words of `pipe plan`.
+    pub fn status(&self) -> &'static str {
+        match (self.causes.is_empty(), self.is_certain) {
+            (true, _) => "cached",
+            (false, true) => "will run",
+            (false, false) => "may run",
+        }
+    }
+}
+
+/// Looks up each node of the plan, in order, and computes none.
+pub fn forecast(plan: &Plan, store: &Store, options: Options) -> Result<Vec<Forecast>> {
+    let session = Session::new(plan, store, options);
+    let mut all: Vec<Forecast> = Vec::new();
+    for id in plan.ids() {
+        let output = |input: NodeId| Some(all[input.index()].cached.as_ref()?.output);
+        let node = session.identify(id, output)?;
+        let unknown = plan[id].inputs().iter().flatten().filter(|&&input| output(input).is_none());
+        let unknown = unknown.map(|&input| plan[input].stage()).unique().collect_vec();
+        let key = unknown.is_empty().then_some(node.key);
+        let (cached, causes) = match key.map(|_| session.find(&node)).transpose()?.flatten() {
+            _ if plan[id].forced => (None, vec![Cause::Forced]),
+            _ if plan[id].always_runs() => (None, vec![Cause::Uncached]),
+            Some((_, Blob::Damaged)) => (None, vec![Cause::Damaged]),
+            Some((found, _)) => (Some(found), Vec::new()),
+            None => (None, explain(&session, &node, &unknown)?),
+        };
+        let is_certain = !causes.is_empty() && (key.is_some() || plan[id].always_runs());
+        all.push(Forecast { key, cached, causes, is_certain, seconds: None });
+    }
+    // Whatever is computed needs its inputs' outputs, and those may have been dropped.
+    let mut needed = plan.ids().map(|id| session.is_required(id).then_some(true)).collect_vec();
+    for id in plan.graph.node_indices().rev() {
+        let own = &mut all[id.index()];
+        let is_gone = own.cached.as_ref().is_some_and(|found| found.path.is_none());
+        if let Some(is_certain) = needed[id.index()].filter(|_| is_gone) {
+            (own.causes, own.is_certain) = (vec![Cause::Dropped], is_certain);
+        }
+        if !own.causes.is_empty() {
+            let known = own.cached.as_ref().map(|found| found.seconds);
+            own.seconds = known.or_else(|| session.history().seconds(plan, id));
+            for input in plan[id].inputs().iter().flatten() {
+                needed[input.index()] = needed[input.index()].max(Some(own.is_certain));
+            }
+        }
+    }
+    Ok(all)
+}
+
+/// How a node differs from when it last finished. `unknown` are the stages that it waits for.
+fn explain(session: &Session, node: &Keyed, unknown: &[&str]) -> Result<Vec<Cause>> {
+    let Some(last) = session.history().key(session.plan, node.id) else {
+        return Ok(vec![Cause::New]);
+    };
+    let Some(last) = Details::of(session.store, last)? else { return Ok(vec![Cause::Dropped]) };
+    let edges = &session.plan[node.id].setting.edges;
+    let is_unknown = |change: &Change| {
+        let pointer = format!("/{}", change.name.replace('.', "/"));
+        let mut own = edges
+            .iter()
+            .filter(|edge| (edge.pointer.clone() + "/").starts_with(&(pointer.clone() + "/")));
+        change.old != Value::Null && own.any(|edge| unknown.contains(&edge.stage.as_str()))
+    };
+    let changes = node.identity.since(&last.identity).into_iter().filter(|c| !is_unknown(c));
+    let mut causes = changes.map(Cause::Changed).collect_vec();
+    if causes.is_empty() {
+        causes.extend(unknown.iter().map(|&stage| Cause::Input(stage.to_owned())));
+    }
+    // The keys differ only in how some table is ordered.
+    Ok(if causes.is_empty() { vec![Cause::New] } else { causes })
+}

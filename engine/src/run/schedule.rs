@@ -1,0 +1,188 @@
+//! One pass over the plan. This thread only decides: others look nodes up and compute them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::OnceLock;
+use std::sync::mpsc::{Sender, channel};
+use std::thread::Scope;
+use std::time::Duration;
+
+use petgraph::Direction::Incoming;
+
+use super::compute::Task;
+use super::pool::{Pool, Share};
+use super::session::{Keyed, Look, Session};
+use super::{Observer, Outcome, Outcomes};
+use crate::{Digest, NodeId, machine};
+
+/// How long a free core waits for a lookup, which may bring a more urgent node.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// Fewer lookups than this are not worth a second thread.
+const LOOKUPS: usize = 64;
+
+enum Message {
+    Looked(Vec<(NodeId, Look)>),
+    Freed(Share),
+    /// Without an outcome where another run had the key, and has let it go.
+    Returned(Box<Keyed>, Option<Outcome>),
+}
+
+struct Schedule<'a, 'p> {
+    session: &'a Session<'p>,
+    outcomes: &'a Outcomes,
+    observer: &'a dyn Observer,
+    sender: Sender<Message>,
+    pool: Pool,
+    /// For each node, how many of its inputs have not ended.
+    blockers: Vec<usize>,
+    /// Nodes to look up, and how many threads are looking.
+    ready: Vec<NodeId>,
+    looking: usize,
+    /// Nodes to compute, the longest chain first, with the bytes that they read.
+    due: BTreeMap<(Reverse<Duration>, NodeId), (Box<Keyed>, u64)>,
+    chains: Option<Vec<Duration>>,
+    /// For each key that is due or running, the equal nodes that wait for it.
+    followers: HashMap<Digest, Vec<NodeId>>,
+    /// How the observer last heard that each node ended.
+    told: &'a mut [Option<&'static str>],
+    left: usize,
+}
+
+pub(super) fn pass(
+    session: &Session,
+    observer: &dyn Observer,
+    told: &mut [Option<&'static str>],
+) -> Outcomes {
+    let (plan, (sender, messages)) = (session.plan, channel());
+    let outcomes = Outcomes(plan.ids().map(|_| OnceLock::new()).collect());
+    let mut schedule = Schedule {
+        session,
+        outcomes: &outcomes,
+        observer,
+        sender,
+        pool: Pool::new(machine(), session.options.jobs),
+        blockers: plan.ids().map(|id| plan.before(id).count()).collect(),
+        ready: plan.graph.externals(Incoming).collect(),
+        looking: 0,
+        due: BTreeMap::new(),
+        chains: None,
+        followers: HashMap::new(),
+        told,
+        left: plan.ids().len(),
+    };
+    std::thread::scope(|scope| {
+        while schedule.left > 0 {
+            schedule.look(scope);
+            let soon = (schedule.looking > 0).then(|| messages.recv_timeout(PATIENCE).ok());
+            let message = soon.flatten().unwrap_or_else(|| {
+                schedule.start(scope);
+                messages.recv().expect("the schedule has a sender")
+            });
+            schedule.receive(message);
+            messages.try_iter().for_each(|message| schedule.receive(message));
+        }
+    });
+    outcomes
+}
+
+impl<'a> Schedule<'a, '_> {
+    fn look<'s>(&mut self, scope: &'s Scope<'s, 'a>) {
+        let (session, outcomes, ready) =
+            (self.session, self.outcomes, std::mem::take(&mut self.ready));
+        for part in ready.chunks(ready.len().div_ceil(machine().cores).max(LOOKUPS)) {
+            let (part, sender) = (part.to_vec(), self.sender.clone());
+            self.looking += 1;
+            scope.spawn(move || {
+                let looks = part.into_iter().map(|id| (id, session.look(id, outcomes)));
+                sender.send(Message::Looked(looks.collect())).ok();
+            });
+        }
+    }
+
+    /// Starts each due node that fits beside the more urgent ones.
+    fn start<'s>(&mut self, scope: &'s Scope<'s, 'a>) {
+        let mut starting = Vec::new();
+        for (place, (node, bytes)) in &self.due {
+            if self.pool.is_full() {
+                break;
+            }
+            let needs = &self.session.plan[node.id].setting.traits.needs;
+            starting.extend(self.pool.lend(needs, *bytes).map(|share| (*place, share)));
+        }
+        for (place, share) in starting {
+            let (node, _) = self.due.remove(&place).expect("it is due");
+            let Self { session, outcomes, observer, .. } = *self;
+            let sender = self.sender.clone();
+            scope.spawn(move || {
+                let task = Task { session, outcomes, observer, node: &node, gpus: &share.gpus };
+                let outcome = task.run();
+                if outcome.is_some() {
+                    // In this order, so that its readers have a say in who gets its share.
+                    sender.send(Message::Returned(node, outcome)).ok();
+                    sender.send(Message::Freed(share)).ok();
+                    return;
+                }
+                sender.send(Message::Freed(share)).ok();
+                observer.waiting(node.id);
+                let failed = session.store.wait_for(node.key).err();
+                let outcome = failed.map(|error| Outcome::failure(Some(node.key), error));
+                sender.send(Message::Returned(node, outcome)).ok();
+            });
+        }
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Looked(looks) => {
+                self.looking -= 1;
+                for (id, look) in looks {
+                    match look {
+                        Look::Ended(outcome) => self.end(id, outcome),
+                        Look::Due(node) => self.queue(node),
+                    }
+                }
+            }
+            Message::Freed(share) => self.pool.take_back(share),
+            Message::Returned(node, outcome) => {
+                self.ready.extend(self.followers.remove(&node.key).unwrap_or_default());
+                match outcome {
+                    Some(outcome) => self.end(node.id, outcome),
+                    None => self.ready.push(node.id),
+                }
+            }
+        }
+    }
+
+    fn queue(&mut self, node: Box<Keyed>) {
+        if let Some(followers) = self.followers.get_mut(&node.key) {
+            return followers.push(node.id);
+        }
+        // An equal node ended while this one was being looked up.
+        if self.session.tried().contains_key(&node.key) {
+            return self.ready.push(node.id);
+        }
+        self.followers.insert(node.key, Vec::new());
+        let Session { plan, .. } = self.session;
+        let chains = self.chains.get_or_insert_with(|| self.session.history().chains(plan));
+        let inputs = plan[node.id].inputs().iter().flatten();
+        let inputs = inputs.filter_map(|&input| Some(&self.outcomes[input].finished()?.files));
+        let files = inputs.chain(node.files.iter().map(|file| &file.snapshot));
+        let bytes = files.map(|files| files.bytes()).sum();
+        self.due.insert((Reverse(chains[node.id.index()]), node.id), (node, bytes));
+    }
+
+    fn end(&mut self, id: NodeId, outcome: Outcome) {
+        let outcome = self.outcomes.0[id.index()].get_or_init(|| outcome);
+        if self.told[id.index()].replace(outcome.status()) != Some(outcome.status()) {
+            self.observer.ended(id, outcome);
+        }
+        self.left -= 1;
+        for reader in self.session.plan.graph.neighbors(id) {
+            self.blockers[reader.index()] -= 1;
+            if self.blockers[reader.index()] == 0 {
+                self.ready.push(reader);
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What nodes depend on outside the cache. A run looks at each thing once, so it sees one version.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::{Result, anyhow, ensure};
+use pipe_cache::Snapshot;
+
+use crate::{Digest, Probe, Store, program};
+
+/// Values that are worked out once, by whichever thread asks first.
+pub(super) struct Memo<K, V>(Mutex<HashMap<K, Arc<Cell<V>>>>);
+
+type Cell<V> = OnceLock<Result<V, String>>;
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Hash + Eq, V: Clone> Memo<K, V> {
+    pub fn get(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<V> {
+        let cell =
+            self.0.lock().expect("nothing panics under this lock").entry(key).or_default().clone();
+        let made = cell.get_or_init(|| make().map_err(|error| format!("{error:#}")));
+        made.clone().map_err(|message| anyhow!(message))
+    }
+}
+
+/// A file or folder as it was when keys were made from it.
+pub(super) struct Watched {
+    path: PathBuf,
+    pub snapshot: Snapshot,
+    pub digest: Digest,
+}
+
+impl Watched {
+    pub fn ensure_unchanged(&self) -> Result<()> {
+        let now = Snapshot::take(&self.path, &self.snapshot);
+        let is_same = now.is_ok_and(|now| now == self.snapshot);
+        ensure!(is_same, "{} changed during the run", self.path.display());
+        Ok(())
+    }
+}
+
+/// What a probe found.
+#[derive(Clone)]
+pub(super) enum Sight {
+    Nothing,
+    Text(Digest),
+    File(Arc<Watched>),
+}
+
+#[derive(Default)]
+pub(super) struct World<'a> {
+    files: Memo<PathBuf, Arc<Watched>>,
+    sights: Memo<(&'a Path, &'a Probe), Sight>,
+}
+
+impl<'a> World<'a> {
+    pub fn file(&self, store: &Store, path: &Path) -> Result<Arc<Watched>> {
+        self.files.get(path.to_owned(), || {
+            let snapshot = store.snapshot(path)?;
+            Ok(Arc::new(Watched { path: path.to_owned(), digest: snapshot.digest(), snapshot }))
+        })
+    }
+
+    pub fn probe(&self, store: &Store, folder: &'a Path, probe: &'a Probe) -> Result<Sight> {
+        let file = |path: &Path| self.file(store, path).map(Sight::File);
+        self.sights.get((folder, probe), || match probe {
+            Probe::Program(name) => file(&program::locate(name, folder)?),
+            Probe::Argument(name) => match folder.join(name) {
+                path if path.is_file() || is_data_folder(&path, folder, store) => file(&path),
+                _ => Ok(Sight::Nothing),
+            },
+            Probe::Variable(name) => Ok(std::env::var_os(name)
+                .map_or(Sight::Nothing, |value| Sight::Text(Digest::of(value.as_encoded_bytes())))),
+            Probe::Printed(words) => {
+                let output = program::command(words, folder)?.output()?;
+                let complaint = String::from_utf8_lossy(&output.stderr);
+                ensure!(
+                    output.status.success(),
+                    "`{}` failed: {}",
+                    words.join(" "),
+                    complaint.trim()
+                );
+                Ok(Sight::Text(Digest::of(&[output.stdout, output.stderr].join(&0))))
+            }
+        })
+    }
+}
+
+/// A folder such as `.` is a place to work in, and changes with every run.
+fn is_data_folder(path: &Path, folder: &Path, store: &Store) -> bool {
+    let Some(path) = path.canonicalize().ok().filter(|path| path.is_dir()) else { return false };
+    let cache = store.home().ancestors().find_map(|place| place.canonicalize().ok());
+    let places = [folder.canonicalize().ok(), std::env::current_dir().ok(), cache];
+    path != std::env::temp_dir() && !places.iter().flatten().any(|place| place.starts_with(&path))
+}

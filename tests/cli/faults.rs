@@ -1,0 +1,159 @@
+//! Edits, kills, damage and other runs, at the worst moment.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use itertools::Itertools;
+use rand::{RngExt, SeedableRng};
+
+use crate::lab::{Lab, NOTHING, OVERHEADS, Run, wait_until};
+
+#[test]
+fn an_edit_during_the_run_fails_the_node_even_if_it_is_undone() {
+    let lab = Lab::with_chain();
+    lab.hold_up("first");
+    let mut run = lab.spawn("run m.toml --out out");
+    lab.wait_for("waiting");
+    lab.write("source", "c\n");
+    lab.write("source", "a\nb\n");
+    lab.write("go", "");
+    assert_eq!(run.wait().unwrap().code(), Some(1));
+    assert!(lab.read("out/run.json").contains("source changed during the run"));
+    assert_eq!(lab.run("m.toml").ran(), ["first", "second", "third"]);
+}
+
+#[test]
+fn two_runs_at_once_compute_each_node_once() {
+    let lab = Lab::with_chain();
+    lab.hold_up("second");
+    let mut first = lab.spawn("run m.toml");
+    lab.wait_for("waiting");
+    let log = std::fs::File::create(lab.path("log")).unwrap();
+    let mut second = lab.command("run m.toml").stdout(Stdio::null()).stderr(log).spawn().unwrap();
+    wait_until(|| lab.read("log").contains("waiting second"));
+    lab.write("go", "");
+    assert!(first.wait().unwrap().success() && second.wait().unwrap().success());
+    assert_eq!(lab.read("ran"), "first\nsecond\nthird\n");
+}
+
+#[test]
+fn a_run_that_is_stopped_takes_its_programs_with_it_and_loses_no_finished_node() {
+    for signal in ["-INT", "-KILL"] {
+        let lab = Lab::with_chain();
+        lab.hold_up("second");
+        lab.edit("m.toml", "touch waiting;", "sleep 600 & echo $! > pid; mv pid waiting;");
+        let mut run = lab.spawn("run m.toml");
+        lab.wait_for("waiting");
+        let kill = format!("kill {signal} {}", run.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        // A shell starts its background jobs deaf to Ctrl-C, and the tests may be one.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        run.kill().unwrap();
+        run.wait().unwrap();
+        let grandchild = format!("/proc/{}/cmdline", lab.read("waiting").trim());
+        wait_until(|| std::fs::read(&grandchild).unwrap_or_default().is_empty());
+        lab.write("go", "");
+        assert_eq!(lab.run("m.toml").ran(), ["second", "third"]);
+        assert_eq!(lab.list(".pipe/v1/work"), NOTHING);
+    }
+}
+
+#[test]
+fn a_flipped_byte_is_never_passed_on_even_if_no_time_shows_it() {
+    let lab = Lab::with_chain();
+    let run = lab.run("m.toml");
+    let file = run.folder("second").join("x");
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o644)).unwrap();
+    lab.edit(file.to_str().unwrap(), "a", "c");
+    // As after a fault of the disk, the record's stamps are those of the damaged file.
+    let record = format!(".pipe/v1/records/{}.json", run.node("second")["key"].as_str().unwrap());
+    let mut json: serde_json::Value = serde_json::from_str(&lab.read(&record)).unwrap();
+    let (stamp, now) = (&mut json["files"]["files"]["x"][0], file.metadata().unwrap());
+    use std::os::unix::fs::MetadataExt;
+    stamp["mtime"] = serde_json::json!([now.mtime(), now.mtime_nsec()]);
+    stamp["ctime"] = serde_json::json!([now.ctime(), now.ctime_nsec()]);
+    lab.write(&record, json.to_string());
+    assert_eq!(lab.run("m.toml").ran(), NOTHING);
+
+    let output = lab.pipe("run m.toml --set third.params.m=2");
+    assert!(output.stderr.starts_with("damaged second"), "{}", output.stderr);
+    assert_eq!(lab.run("m.toml --set third.params.m=2").x("third"), "a\n{\"n\":1}\n{\"m\":2}\n");
+}
+
+/// A limit on the size of files fails a write as a full disk does, and needs no privilege.
+#[test]
+fn after_a_full_disk_the_next_run_needs_no_flag() {
+    let clean = Lab::new(OVERHEADS);
+    clean.run("m.toml");
+    let sizes = ["traces", "defense/tamaraw"].map(|name| {
+        clean.run("m.toml").folder(name).join("traces.arrow").metadata().unwrap().len()
+    });
+    for (bytes, kept) in [(0, 0), ((sizes[0] + sizes[1]) / 2, 1)] {
+        let lab = Lab::new(OVERHEADS);
+        let script = format!(
+            "trap '' XFSZ; ulimit -f {}; exec \"$0\" run m.toml --cache .pipe",
+            bytes / 512
+        );
+        let mut full = Command::new("sh");
+        let full = full
+            .args(["-c", &script, env!("CARGO_BIN_EXE_pipe")])
+            .current_dir(lab.path(""))
+            .output()
+            .unwrap();
+        assert_eq!(full.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&full.stderr).contains("File too large"));
+        assert_eq!(
+            lab.run("m.toml").with_status("cached").iter().filter(|&name| name == "traces").count(),
+            kept
+        );
+        assert_eq!(lab.read("out/results.csv"), clean.read("out/results.csv"));
+    }
+}
+
+const KILLED: &str = r#"
+include = ["overheads.toml"]
+sweep.seed = [1, 2]
+
+[stages]
+traces = { sites = 10, per_site = 150, unmonitored = 0, objects = 10 }
+split = { kind = "split.holdout", data = "@traces" }
+features = { kind = "features.kfp", traces = "@defense" }
+model = { kind = "learn.forest", features = "@features", split = "@split", trees = 100 }
+score = { kind = "metrics.closed-world", predictions = "@model" }
+report = { results = ["@overhead", "@score"], after = "@copy" }
+
+[stages.copy]
+kind = "command"
+run = ["sh", "-c", 'for n in 1 2 3; do sleep 0.1; cat "$PIPE_IN_X"/* >> "$PIPE_OUT/x"; done']
+inputs.x = "@features"
+"#;
+
+/// `PIPE_TEST_KILLS` sets how many.
+#[test]
+fn a_plain_rerun_after_a_kill_at_any_moment_gives_the_clean_results() {
+    let lab = || {
+        let lab = Lab::new(KILLED);
+        lab.write("overheads.toml", OVERHEADS);
+        lab
+    };
+    let outputs = |run: &Run| run.nodes().map(|(_, node)| node["output"].clone()).collect_vec();
+    let (clean, start) = (lab(), Instant::now());
+    let (expected, whole) = (outputs(&clean.run("m.toml")), start.elapsed());
+    let mut rng = pipe_data::Rng::seed_from_u64(1);
+    for _ in 0..std::env::var("PIPE_TEST_KILLS").map_or(5, |count| count.parse().unwrap()) {
+        let lab = lab();
+        let mut run = lab.spawn("run m.toml");
+        std::thread::sleep(whole.mul_f64(rng.random()));
+        run.kill().unwrap();
+        run.wait().unwrap();
+        let records = std::fs::read_dir(lab.path(".pipe/v1/records")).into_iter().flatten();
+        let finished = records.filter(|r| r.as_ref().unwrap().path().extension().is_some()).count();
+        let rerun = Run(serde_json::from_str(&lab.stdout("run m.toml --json")).unwrap());
+        assert_eq!(
+            (outputs(&rerun), rerun.with_status("cached").len()),
+            (expected.clone(), finished)
+        );
+        assert_eq!(lab.read("results/m/latest/results.csv"), clean.read("out/results.csv"));
+    }
+}
