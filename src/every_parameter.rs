@@ -71,7 +71,8 @@ fn every_parameter_but_the_resources_changes_the_key() {
             // It decides whether `seed` may be given, so the two can only change together.
             None => {
                 assert_eq!(name, "command: random");
-                let keys = [json!({ "run": ["a"] }), json!({ "run": ["a"], "random": true, "seed": 1 })];
+                let keys =
+                    [json!({ "run": ["a"] }), json!({ "run": ["a"], "random": true, "seed": 1 })];
                 assert!(keys.map(|params| kind.key(params).unwrap()).iter().all_unique());
             }
         }

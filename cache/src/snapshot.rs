@@ -8,12 +8,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::Digest;
 
 /// The coarsest clock of a common file system. A second write within one tick leaves no mark.
 const CLOCK_TICK: Duration = Duration::from_secs(2);
+
+/// So few files are not worth waiting for the thread pool, which a stage may be filling.
+const FEW: usize = 16;
 
 /// What the file system says of a file. A modification time can be put back; a ctime cannot.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,31 +47,37 @@ impl PartialEq for Snapshot {
 impl Snapshot {
     /// Reads `root`, taking from `earlier` the digests that still hold.
     pub fn take(root: &Path, earlier: &Self) -> Result<Self> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
-        let settled = now.saturating_sub(CLOCK_TICK).as_secs() as i64;
-        let entries: Vec<_> =
-            WalkDir::new(root).follow_links(true).into_iter().collect::<Result<_, _>>()?;
-        let files = entries
-            .par_iter()
-            .filter(|entry| !entry.file_type().is_dir())
-            .map(|entry| {
-                let path = entry.path();
-                let name = path.strip_prefix(root)?.to_str();
-                let name = name.with_context(|| format!("{path:?} is not named in UTF-8"))?;
-                let stamp = stamp(path)?;
-                let digest = match earlier.vouches_for(name, stamp) {
-                    Some(digest) => digest,
-                    None => hash(path)?,
-                };
-                Ok((name.to_owned(), (stamp, digest)))
-            })
-            .collect::<Result<_>>()?;
-        Ok(Self { settled, files })
+        Self::walk(WalkDir::new(root).follow_links(true), root, earlier)
+    }
+
+    /// The same for a blob, which has no links. Looking out for their loops is most of a walk.
+    pub(crate) fn of_blob(root: &Path, earlier: &Self) -> Result<Self> {
+        Self::walk(WalkDir::new(root), root, earlier)
     }
 
     /// Reads a folder whose files' times were set back, so that no write can go unmarked.
     pub(crate) fn of_sealed(root: &Path) -> Result<Self> {
-        Ok(Self { settled: i64::MAX, ..Self::take(root, &Self::default())? })
+        Ok(Self { settled: i64::MAX, ..Self::of_blob(root, &Self::default())? })
+    }
+
+    fn walk(walk: WalkDir, root: &Path, earlier: &Self) -> Result<Self> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
+        let settled = now.saturating_sub(CLOCK_TICK).as_secs() as i64;
+        let mut entries: Vec<_> = walk.into_iter().collect::<Result<_, _>>()?;
+        entries.retain(|entry| !entry.file_type().is_dir());
+        let describe = |entry: &DirEntry| {
+            let path = entry.path();
+            let name = path.strip_prefix(root)?.to_str();
+            let name = name.with_context(|| format!("{path:?} is not named in UTF-8"))?;
+            let stamp = stamp(path)?;
+            let digest = earlier.vouches_for(name, stamp).map_or_else(|| hash(path), Ok)?;
+            Ok((name.to_owned(), (stamp, digest)))
+        };
+        let files = match entries.len() {
+            ..FEW => entries.iter().map(describe).collect::<Result<_>>(),
+            _ => entries.par_iter().map(describe).collect(),
+        };
+        Ok(Self { settled, files: files? })
     }
 
     /// Each file's name and size.

@@ -115,7 +115,7 @@ impl Store {
     pub fn check<T>(&self, key: Digest, record: &mut Record<T>) -> Result<Blob> {
         self.hold(record.output)?;
         let blob = self.blob(record.output);
-        match Snapshot::take(&blob, &record.files) {
+        match Snapshot::of_blob(&blob, &record.files) {
             Ok(files) if files.digest() == record.output => {
                 // After a copy of the cache. Noting that only saves time.
                 if files.bytes_read_since(&record.files) >= MEMO_BYTES {
@@ -131,7 +131,7 @@ impl Store {
 
     /// Whether a blob has its digest, reading all that `known` does not vouch for.
     pub fn is_whole(&self, output: Digest, known: &Snapshot) -> bool {
-        Snapshot::take(&self.blob(output), known).is_ok_and(|files| files.digest() == output)
+        Snapshot::of_blob(&self.blob(output), known).is_ok_and(|files| files.digest() == output)
     }
 
     /// Hashes a file or folder, with the help of what earlier runs noted about it.

@@ -3,7 +3,10 @@
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Mutex;
+use std::sync::mpsc::channel;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,6 +15,12 @@ const LAST_WORDS: usize = 20;
 
 /// Longer lines are heard in pieces.
 const LINE_BYTES: u64 = 4096;
+
+/// How long what a program started may outlive it.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Starting a group's shell costs as much as a short command.
+static SPARE: Mutex<Vec<Group>> = Mutex::new(Vec::new());
 
 /// The file that a shell in `folder` would run.
 pub(crate) fn locate(program: &str, folder: &Path) -> Result<PathBuf> {
@@ -29,19 +38,26 @@ pub fn command(words: &[String], folder: &Path) -> Result<Command> {
 }
 
 /// Runs a command to its end, and passes on each line that it prints. All that it starts is killed
-/// when it ends, or when this process does.
+/// when this process ends, or at once if it fails or goes on printing.
 pub fn supervise(mut command: Command, heard: impl Fn(&str) + Send) -> Result<()> {
     let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_owned();
     let (output, input) = std::io::pipe()?;
-    let group = Group::new()?;
+    let spare = || SPARE.lock().expect("nothing panics under this lock");
+    let group = spare().pop();
+    let group = group.map_or_else(Group::new, Ok)?;
     command.process_group(group.0.id() as i32).stdout(input.try_clone()?).stderr(input);
     let mut child = command.spawn().with_context(|| format!("cannot start {}", name.display()))?;
     drop(command);
     let (status, last) = std::thread::scope(|scope| {
-        let last = scope.spawn(move || listen(output, heard));
+        let (sender, ended) = channel();
+        scope.spawn(move || sender.send(listen(output, heard)));
         let status = child.wait();
-        drop(group);
-        (status, last.join().expect("listening does not panic"))
+        let last = ended.recv_timeout(LINGER).ok();
+        match last.is_some() && status.as_ref().is_ok_and(ExitStatus::success) {
+            true => spare().push(group),
+            false => drop(group),
+        }
+        (status, last.unwrap_or_else(|| ended.recv().expect("listening does not panic")))
     });
     let status = status?;
     ensure!(status.success(), "{} failed ({status}){}", name.display(), last?.concat());

@@ -295,7 +295,10 @@ pub fn without_figures(table: &str) -> String {
         words
             .clone()
             .map(|word| {
-                if word.ends_with('%') || words.clone().any(|w| w == "s") && word.contains('.') {
+                if word.ends_with('%')
+                    || line.starts_with("Warning") && word.parse::<u32>().is_ok()
+                    || words.clone().any(|w| w == "s") && word.contains('.')
+                {
                     "#"
                 } else {
                     word

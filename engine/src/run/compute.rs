@@ -46,6 +46,8 @@ pub(super) struct Task<'a, 'p> {
     pub observer: &'a dyn Observer,
     pub node: &'a Keyed,
     pub gpus: &'a [String],
+    /// Called when only the disk is left to wait for.
+    pub computed: &'a dyn Fn(),
 }
 
 impl Task<'_, '_> {
@@ -82,6 +84,7 @@ impl Task<'_, '_> {
         self.ensure_inputs_unchanged()?;
         let out = claim.begin()?;
         let details = self.perform(out.path(), &claim)?;
+        (self.computed)();
         if let Err(error) = self.ensure_inputs_unchanged() {
             // A checkpoint may have seen the change too.
             std::fs::remove_dir_all(claim.kept()).ok();
@@ -141,8 +144,9 @@ impl Task<'_, '_> {
     fn perform(&self, out: &std::path::Path, claim: &Claim) -> Result<Details> {
         let (Session { plan, store, .. }, id) = (self.session, self.node.id);
         let heard = Mutex::new((Said::default(), VecDeque::new()));
+        let observer = self.observer;
         let listener = |event: Event| {
-            self.observer.heard(id, &event);
+            observer.heard(id, &event);
             let (said, log) = &mut *heard.lock().expect("nothing panics under this lock");
             match event {
                 Event::Stat(name, value) => drop(said.stats.insert(name, value)),

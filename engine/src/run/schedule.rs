@@ -1,7 +1,7 @@
 //! One pass over the plan. This thread only decides: others look nodes up and compute them.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::OnceLock;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::Scope;
@@ -23,7 +23,11 @@ const LOOKUPS: usize = 64;
 
 enum Message {
     Looked(Vec<(NodeId, Look)>),
-    Freed(Share),
+    /// The node is being published, or waits for another run.
+    Idle {
+        id: NodeId,
+        is_waiting: bool,
+    },
     /// Without an outcome where another run had the key, and has let it go.
     Returned(Box<Keyed>, Option<Outcome>),
 }
@@ -42,6 +46,9 @@ struct Schedule<'a, 'p> {
     /// Nodes to compute, the longest chain first, with the bytes that they read.
     due: BTreeMap<(Reverse<Duration>, NodeId), (Box<Keyed>, u64)>,
     chains: Option<Vec<Duration>>,
+    shares: HashMap<NodeId, Share>,
+    /// The nodes that are being published, and have given their shares back already.
+    publishing: HashSet<NodeId>,
     /// For each key that is due or running, the equal nodes that wait for it.
     followers: HashMap<Digest, Vec<NodeId>>,
     /// How the observer last heard that each node ended.
@@ -67,6 +74,8 @@ pub(super) fn pass(
         looking: 0,
         due: BTreeMap::new(),
         chains: None,
+        shares: HashMap::new(),
+        publishing: HashSet::new(),
         followers: HashMap::new(),
         told,
         left: plan.ids().len(),
@@ -114,22 +123,32 @@ impl<'a> Schedule<'a, '_> {
             let (node, _) = self.due.remove(&place).expect("it is due");
             let Self { session, outcomes, observer, .. } = *self;
             let sender = self.sender.clone();
+            let (id, gpus) = (node.id, share.gpus.clone());
+            self.shares.insert(id, share);
             scope.spawn(move || {
-                let task = Task { session, outcomes, observer, node: &node, gpus: &share.gpus };
-                let outcome = task.run();
-                if outcome.is_some() {
-                    // In this order, so that its readers have a say in who gets its share.
-                    sender.send(Message::Returned(node, outcome)).ok();
-                    sender.send(Message::Freed(share)).ok();
-                    return;
-                }
-                sender.send(Message::Freed(share)).ok();
-                observer.waiting(node.id);
-                let failed = session.store.wait_for(node.key).err();
-                let outcome = failed.map(|error| Outcome::failure(Some(node.key), error));
+                let idle = |is_waiting| drop(sender.send(Message::Idle { id, is_waiting }));
+                let computed = &|| idle(false);
+                let task = Task { session, outcomes, observer, node: &node, gpus: &gpus, computed };
+                let outcome = task.run().or_else(|| {
+                    idle(true);
+                    observer.waiting(id);
+                    let failed = session.store.wait_for(node.key).err();
+                    failed.map(|error| Outcome::failure(Some(node.key), error))
+                });
                 sender.send(Message::Returned(node, outcome)).ok();
             });
         }
+    }
+
+    fn free(&mut self, id: NodeId) {
+        self.shares.remove(&id).into_iter().for_each(|share| self.pool.take_back(share));
+    }
+
+    /// Whether one of the node's readers should have its share, before any node that is due now.
+    fn has_urgent_reader(&self, id: NodeId) -> bool {
+        let chains = self.chains.as_deref().unwrap_or_default();
+        let next = self.due.keys().next().map(|(Reverse(chain), _)| *chain);
+        self.session.plan.graph.neighbors(id).any(|reader| Some(chains[reader.index()]) > next)
     }
 
     fn receive(&mut self, message: Message) {
@@ -143,8 +162,17 @@ impl<'a> Schedule<'a, '_> {
                     }
                 }
             }
-            Message::Freed(share) => self.pool.take_back(share),
+            Message::Idle { id, is_waiting: true } => self.free(id),
+            Message::Idle { id, .. } => {
+                if self.publishing.len() < self.session.options.jobs && !self.has_urgent_reader(id)
+                {
+                    self.publishing.insert(id);
+                    self.free(id);
+                }
+            }
             Message::Returned(node, outcome) => {
+                self.publishing.remove(&node.id);
+                self.free(node.id);
                 self.ready.extend(self.followers.remove(&node.key).unwrap_or_default());
                 match outcome {
                     Some(outcome) => self.end(node.id, outcome),
