@@ -8,8 +8,8 @@ use walkdir::WalkDir;
 
 /// Each stage crate, with the folders under `stages/` whose code shapes its outputs.
 const CRATES: &[(&str, &[&str])] = &[
-    ("TRAFFIC", &["traffic", "data"]),
-    ("QUERIES", &["queries", "data"]),
+    ("TRAFFIC", &["traffic", "files", "data"]),
+    ("QUERIES", &["queries", "files", "data"]),
     ("LEARN", &["learn", "data"]),
     ("NEURAL", &["neural", "torch", "data"]),
     ("EVALUATE", &["evaluate", "data"]),

@@ -21,6 +21,10 @@ pub enum Command {
     Graph(Graph),
     /// Show the nodes of one stage: their parameters, logs and files
     Show(Show),
+    /// Write one stage's traces, features, predictions or weights for other tools
+    Export(Export),
+    /// Describe a set of traces or a query log, and show how to load it
+    Inspect(Inspect),
     /// List past runs, the latest first
     Runs(Runs),
     /// Compare two runs' parameters and results
@@ -155,7 +159,7 @@ pub enum GraphFormat {
     Dot,
 }
 
-/// The cached nodes of one stage.
+/// The nodes of one stage.
 #[derive(Args)]
 pub struct OneStage {
     /// The experiment's TOML file
@@ -185,6 +189,36 @@ impl OneStage {
 pub struct Show {
     #[command(flatten)]
     pub stage: OneStage,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    pub stage: OneStage,
+    /// A new or empty folder. Several nodes each get a folder within it
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+    /// What to write [default: wang, npz or csv]
+    #[arg(long)]
+    pub format: Option<pipe_export::Format>,
+    /// Cut WFlib's rows to this many cells [default: room for the longest trace]
+    #[arg(long, value_name = "CELLS")]
+    pub length: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// A file, a folder or an archive
+    pub path: PathBuf,
+    /// Set a parameter of traffic.load or queries.load
+    #[arg(long, value_name = "PARAM=VALUE")]
+    pub set: Vec<String>,
+    /// Read it as a query log, even if it does not look like one
+    #[arg(long)]
+    pub queries: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -64,6 +64,8 @@ fn perform(command: Command) -> Result<(), Failure> {
         Command::Check(experiment) => commands::plan::check(&experiment),
         Command::Graph(args) => commands::graph::graph(&args),
         Command::Show(args) => commands::show::show(&args),
+        Command::Export(args) => commands::export::export(&args),
+        Command::Inspect(args) => commands::inspect::inspect(&args),
         Command::Runs(args) => commands::runs::runs(&args),
         Command::Diff(args) => commands::diff::diff(&args),
         Command::Stages { markdown: true, .. } => commands::stages::markdown(),

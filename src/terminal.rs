@@ -105,5 +105,6 @@ pub fn results(table: &Table) -> String {
         true => Ok(a.start..b.end),
         false => Err((a, b)),
     });
-    parts.map(part).join("\n\n")
+    let lines = [table.title.clone(), parts.map(part).join("\n\n"), table.footnotes().join(" ")];
+    lines.iter().filter(|own| !own.is_empty()).join("\n")
 }

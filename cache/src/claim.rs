@@ -89,7 +89,7 @@ impl Claim<'_> {
         })?;
         let (store, output) = (self.store, files.digest());
         let blob = store.blob(output);
-        store.hold(output)?;
+        store.hold(output);
         create_parent(&blob)?;
         while let Err(error) = fs_err::rename(out.path(), &blob) {
             ensure!(blob.exists(), error);

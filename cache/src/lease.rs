@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
 use fs_err::File;
@@ -15,9 +15,18 @@ use crate::files::{entries, if_present, try_lock};
 use crate::store::Bucket;
 use crate::{Digest, Store};
 
-/// The gate, and a list that is locked for as long as its run lives.
 #[derive(Debug)]
-pub(crate) struct Lease(Mutex<(File, NamedTempFile)>);
+pub(crate) struct Lease(Mutex<Listing>);
+
+#[derive(Debug)]
+struct Listing {
+    gate: File,
+    /// Locked for as long as its run lives.
+    list: NamedTempFile,
+    /// How many threads are within the gate, and what they have still to list.
+    inside: usize,
+    unlisted: Vec<u8>,
+}
 
 impl Lease {
     pub fn take(store: &Store) -> Result<Self> {
@@ -28,18 +37,40 @@ impl Lease {
         let list = tempfile::Builder::new().permissions(readable).tempfile_in(folder)?;
         list.as_file().lock()?;
         gate.file().unlock()?;
-        Ok(Self(Mutex::new((gate, list))))
+        Ok(Self(Mutex::new(Listing { gate, list, inside: 0, unlisted: Vec::new() })))
+    }
+
+    fn listing(&self) -> MutexGuard<'_, Listing> {
+        self.0.lock().expect("nothing panics under this lock")
     }
 }
 
 impl Store {
-    pub(crate) fn hold(&self, output: Digest) -> Result<()> {
-        let Some(Lease(lease)) = &self.lease else { return Ok(()) };
-        let (gate, list) = &mut *lease.lock().expect("nothing panics under this lock");
-        gate.file().lock_shared()?;
-        // On a full disk a run may still have all that it needs, and one that loses a blob fails.
-        list.write_all(output.0.as_bytes()).ok();
-        Ok(gate.file().unlock()?)
+    /// Keeps `gc` out while `work` runs, so that all the blobs that it holds are listed at once.
+    pub fn without_gc<T>(&self, work: impl FnOnce() -> T) -> T {
+        let Some(lease) = &self.lease else { return work() };
+        let mut listing = lease.listing();
+        // Where that or the list fails, as on a full disk, a run may still have all that it needs, and
+        // one that loses a blob fails.
+        if listing.inside == 0 {
+            listing.gate.file().lock_shared().ok();
+        }
+        listing.inside += 1;
+        drop(listing);
+        let result = work();
+        let Listing { gate, list, inside, unlisted } = &mut *lease.listing();
+        *inside -= 1;
+        if *inside == 0 {
+            list.write_all(&std::mem::take(unlisted)).ok();
+            gate.file().unlock().ok();
+        }
+        result
+    }
+
+    pub(crate) fn hold(&self, output: Digest) {
+        if let Some(lease) = &self.lease {
+            self.without_gc(|| lease.listing().unlisted.extend(output.0.as_bytes()));
+        }
     }
 
     /// What running processes hold. They take nothing more until the returned file is dropped.

@@ -1,6 +1,5 @@
 //! Hashing a file or folder, without reading again the files that cannot have changed.
 
-use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -34,8 +33,8 @@ struct Stamp {
 pub struct Snapshot {
     /// Seconds since the epoch, less one clock tick: older stamps vouch for their digests.
     settled: i64,
-    /// By path below the root, which is empty where the root is itself a file.
-    files: BTreeMap<String, (Stamp, Digest)>,
+    /// In order of path below the root, which is empty where the root is itself a file.
+    files: Vec<(String, (Stamp, Digest))>,
 }
 
 impl PartialEq for Snapshot {
@@ -73,11 +72,13 @@ impl Snapshot {
             let digest = earlier.vouches_for(name, stamp).map_or_else(|| hash(path), Ok)?;
             Ok((name.to_owned(), (stamp, digest)))
         };
-        let files = match entries.len() {
+        let mut files: Vec<_> = match entries.len() {
             ..FEW => entries.iter().map(describe).collect::<Result<_>>(),
             _ => entries.par_iter().map(describe).collect(),
-        };
-        Ok(Self { settled, files: files? })
+        }?;
+        files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        files.shrink_to_fit();
+        Ok(Self { settled, files })
     }
 
     /// Each file's name and size.
@@ -110,7 +111,8 @@ impl Snapshot {
     }
 
     fn vouches_for(&self, name: &str, stamp: Stamp) -> Option<Digest> {
-        let (known, digest) = self.files.get(name)?;
+        let place = self.files.binary_search_by(|own| own.0.as_str().cmp(name)).ok()?;
+        let (known, digest) = &self.files[place].1;
         (*known == stamp && stamp.ctime.0 < self.settled).then_some(*digest)
     }
 }

@@ -113,7 +113,7 @@ impl Store {
 
     /// Checks the blob of `key`, reading only those of its files that were touched.
     pub fn check<T>(&self, key: Digest, record: &mut Record<T>) -> Result<Blob> {
-        self.hold(record.output)?;
+        self.hold(record.output);
         let blob = self.blob(record.output);
         match Snapshot::of_blob(&blob, &record.files) {
             Ok(files) if files.digest() == record.output => {

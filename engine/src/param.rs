@@ -28,6 +28,8 @@ pub struct Param {
     pub resource: bool,
     /// The flag without which it has no use.
     pub(crate) only_if: Option<String>,
+    /// Whether it defaults to the fields of the labelled sweeps.
+    pub(crate) takes_sweeps: bool,
 }
 
 /// The values that a parameter accepts.
@@ -78,6 +80,7 @@ impl Param {
             default: field.get("default").filter(|v| !v.is_null()).cloned(),
             resource: field["x-resource"] == true,
             only_if: field["x-if"].as_str().map(str::to_owned),
+            takes_sweeps: field["x-sweeps"] == true,
         })
     }
 
@@ -90,6 +93,7 @@ impl Param {
             default: None,
             resource: true,
             only_if: None,
+            takes_sweeps: false,
         };
         Self::fields(schema).chain([after]).collect()
     }

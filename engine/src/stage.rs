@@ -17,7 +17,8 @@ use crate::Job;
 ///
 /// A field marked `#[schemars(extend("x-resource" = true))]` says where or how fast the stage
 /// runs, and is no part of its key. A field named `seed` defaults to the variable of that name;
-/// with `x-if` naming a flag, only where that flag is set.
+/// with `x-if` naming a flag, only where that flag is set. One marked `x-sweeps` defaults to the
+/// values of the swept fields.
 pub trait Stage: Serialize + DeserializeOwned + JsonSchema + 'static {
     /// The name that manifests use, such as `defense.tamaraw`.
     const KIND: &'static str;

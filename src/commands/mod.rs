@@ -2,7 +2,9 @@
 
 pub mod cache;
 pub mod diff;
+pub mod export;
 pub mod graph;
+pub mod inspect;
 pub mod plan;
 pub mod run;
 pub mod runs;

@@ -35,7 +35,7 @@ pub fn run(args: &args::Run) -> Result<(), Failure> {
         terminal::print_bytes(publication.run_json()?)?;
     } else {
         let mut parts = publication.tables().iter().map(terminal::results).collect_vec();
-        parts.extend(publication.remarks().iter().map(|remark| terminal::wrap(remark)));
+        parts.extend(publication.remarks().iter().map(|remark| terminal::wrap(&remark.text)));
         let count = |status| plan.ids().filter(|&id| outcomes[id].status() == status).count();
         let counts = ["ran", "cached", "failed", "skipped"].map(|status| (count(status), status));
         let counts = counts.iter().filter(|(count, _)| *count > 0);

@@ -295,7 +295,7 @@ pub fn without_figures(table: &str) -> String {
         words
             .clone()
             .map(|word| {
-                if word.ends_with('%')
+                if word.trim_end_matches(['†', '‡']).ends_with('%')
                     || line.starts_with("Warning") && word.parse::<u32>().is_ok()
                     || words.clone().any(|w| w == "s") && word.contains('.')
                 {
@@ -306,7 +306,7 @@ pub fn without_figures(table: &str) -> String {
             })
             .join(" ")
     };
-    table.lines().map(words).join("\n")
+    table.lines().filter(|line| !line.starts_with(['†', '‡'])).map(words).join("\n")
 }
 
 pub fn python() -> String {

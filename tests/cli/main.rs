@@ -6,8 +6,11 @@ mod commands;
 mod editing;
 mod explaining;
 mod faults;
+mod fuzzing;
 mod lab;
+mod layouts;
 mod learners;
+mod logs;
 mod manifests;
 mod mistakes;
 #[cfg(feature = "torch")]

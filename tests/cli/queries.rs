@@ -104,7 +104,7 @@ fn a_bad_row_is_named_by_its_line_and_never_shown() {
         [HEADER, ROWS[0], "70707\tzebra\n"].concat().into(),
         [HEADER, "70707\tzebra\tzebra\t2006-03-01 07:17:12\n"].concat().into(),
         ["70707\tzebra\t01/03/2006\n", ROWS[0]].concat().into(),
-        [HEADER, ROWS[0]].concat().replace('\t', ",").into(),
+        [HEADER, ROWS[0]].concat().replace('\t', " ").into(),
         whole[..whole.len() - 20].into(),
         HEADER.into(),
     ];

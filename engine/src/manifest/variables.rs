@@ -71,6 +71,26 @@ impl Variables {
         }
     }
 
+    /// The plain fields of the labelled sweeps, such as `scale.sites`, each with its values by label.
+    pub fn swept_fields(&self) -> serde_json::Value {
+        let mut all = serde_json::json!({});
+        for name in self.0.keys() {
+            for (label, level) in self.levels(name).into_iter().flatten() {
+                let Ok(Data::Table(fields)) =
+                    self.substitute(level, &Choice::new()).map(|own| own.data)
+                else {
+                    continue;
+                };
+                for (field, entry) in
+                    fields.iter().filter(|(_, entry)| entry.value.label().is_some())
+                {
+                    all[format!("{name}.{field}")][label] = serde_json::json!(entry);
+                }
+            }
+        }
+        all
+    }
+
     /// The variables that `values` refer to, directly or through others.
     pub fn mentioned<'a>(&self, values: impl IntoIterator<Item = &'a Value>) -> IndexSet<String> {
         let mut names = IndexSet::new();

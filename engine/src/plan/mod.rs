@@ -81,6 +81,18 @@ impl Node {
         }
         params
     }
+
+    /// The parameters that the manifest gives other values than their defaults: name, value and default.
+    pub fn departures(&self) -> impl Iterator<Item = (&str, &Json, Option<&Json>)> {
+        let Setting { kind, params, keys, .. } = &*self.setting;
+        let given = kind
+            .params
+            .iter()
+            .filter(|own| keys.contains_key(&own.name) && own.name != crate::manifest::SEED);
+        let all = given.filter(|own| !own.resource && !own.ty.is_input());
+        let all = all.map(|own| (own.name.as_str(), &params[&own.name], own.default.as_ref()));
+        all.filter(|(_, value, default)| Some(*value) != *default)
+    }
 }
 
 /// Replaces the edge or path at `pointer`.

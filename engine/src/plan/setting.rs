@@ -179,6 +179,7 @@ impl Checker<'_> {
                 Some(entry) => self.variables.substitute(&entry.value, labels).and_then(|v| {
                     binder.bind(&format!("{name}.{key}"), format!("/{key}"), &param.ty, &v)
                 }),
+                None if param.takes_sweeps => Ok(self.variables.swept_fields()),
                 None if param.required => {
                     Err(at.problem(format!("`{name}` needs `{key}`: {}", param.ty)))
                 }

@@ -104,7 +104,7 @@ impl<'a> Schedule<'a, '_> {
             self.looking += 1;
             scope.spawn(move || {
                 let looks = part.into_iter().map(|id| (id, session.look(id, outcomes)));
-                sender.send(Message::Looked(looks.collect())).ok();
+                sender.send(Message::Looked(session.store.without_gc(|| looks.collect()))).ok();
             });
         }
     }

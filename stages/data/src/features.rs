@@ -109,7 +109,7 @@ impl Features {
         entries: impl Fn(usize) -> (Vec<u32>, Vec<f32>) + Sync,
     ) -> Result<()> {
         let header = Header { synthetic: samples.synthetic, recipe: job.recipe().clone(), shape };
-        let row = |row| Ok((&samples[row], entries(row)));
+        let row = |row| Ok(Some((&samples[row], entries(row))));
         table::write_parallel(&job.out().join(FILE), &header, job, samples.len(), row)
     }
 
@@ -133,7 +133,7 @@ impl Features {
     ) -> Result<()> {
         let synthetic = samples.synthetic;
         let header = Header { synthetic, recipe: job.recipe().clone(), shape };
-        let row = |row| Ok((&samples[row], values(row)));
+        let row = |row| Ok(Some((&samples[row], values(row))));
         table::write_parallel(&job.out().join(FILE), &header, job, samples.len(), row)
     }
 }

@@ -15,6 +15,9 @@ use crate::{Moment, Name, Sample, Samples};
 
 const FILE: &str = "queries.arrow";
 
+/// So many typical users fill a batch.
+const GROUP: usize = 64;
+
 /// One search.
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -169,6 +172,19 @@ impl Queries {
             Ok(row)
         });
         table::write(&job.out().join(FILE), log, rows)
+    }
+
+    /// As [`Self::write`], making the users' rows in parallel.
+    pub fn write_by_user(
+        job: &Job,
+        log: &Log,
+        rows: impl Fn(usize) -> Vec<(Sample, Query)> + Sync,
+    ) -> Result<()> {
+        let count = log.users.len();
+        let group = |group: usize| {
+            Ok((group * GROUP..count.min((group + 1) * GROUP)).flat_map(&rows).collect())
+        };
+        table::write_batches(&job.out().join(FILE), log, job, count.div_ceil(GROUP), group)
     }
 }
 

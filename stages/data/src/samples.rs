@@ -33,6 +33,11 @@ impl Sample {
         Self { id, class }
     }
 
+    /// The name in its id.
+    pub fn name(&self) -> &str {
+        self.id.rsplit_once('@').map_or(&self.id, |(name, _)| name)
+    }
+
     /// The hash in its id.
     pub fn content(&self) -> &str {
         self.id.rsplit_once('@').map_or(&self.id, |(_, hash)| hash)

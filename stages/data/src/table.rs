@@ -55,26 +55,36 @@ pub(crate) fn write<R: Row>(
     }
 }
 
-/// Writes `count` rows that are made in parallel. Fails with the first failed row's error.
+/// Writes up to `count` rows that are made in parallel. Fails with the first failed row's error.
 pub(crate) fn write_parallel<R: Row>(
     path: &Path,
     header: &impl Serialize,
     job: &Job,
     count: usize,
-    row: impl Fn(usize) -> Result<R> + Sync,
+    row: impl Fn(usize) -> Result<Option<R>> + Sync,
+) -> Result<()> {
+    write_batches(path, header, job, count.div_ceil(R::BATCH), |batch| {
+        let rows = batch * R::BATCH..count.min((batch + 1) * R::BATCH);
+        rows.filter_map(|n| row(n).transpose()).collect()
+    })
+}
+
+/// Writes `count` batches that are made in parallel.
+pub(crate) fn write_batches<R: Row>(
+    path: &Path,
+    header: &impl Serialize,
+    job: &Job,
+    count: usize,
+    rows: impl Fn(usize) -> Result<Vec<R>> + Sync,
 ) -> Result<()> {
     let mut writer = create::<R>(path, header)?;
     let mut flush = |batches: Vec<Result<RecordBatch>>| -> Result<()> {
         batches.into_iter().try_for_each(|batch| Ok(writer.write(&batch?)?))
     };
-    let make = |&start: &usize| {
-        let rows = (start..count.min(start + R::BATCH)).map(&row);
-        batch(&rows.collect::<Result<Vec<R>>>()?)
-    };
-    let starts: Vec<_> = (0..count).step_by(R::BATCH).collect();
+    let make = |&position: &usize| batch(&rows(position)?);
     let mut made = Vec::new();
     // One wave of batches is written while the next is made, which also bounds the memory.
-    for wave in starts.chunks(4 * rayon::current_num_threads()) {
+    for wave in Vec::from_iter(0..count).chunks(4 * rayon::current_num_threads()) {
         job.progress(wave[0], count);
         let (flushed, next) = rayon::join(|| flush(made), || wave.par_iter().map(make).collect());
         flushed?;
@@ -167,6 +177,11 @@ impl Table {
     pub fn text(&self, column: &str, row: usize) -> Option<&str> {
         let (array, row) = self.locate(column, row);
         array.is_valid(row).then(|| array.as_string::<i32>().value(row))
+    }
+
+    pub fn flag(&self, column: &str, row: usize) -> bool {
+        let (array, row) = self.locate(column, row);
+        array.as_boolean().value(row)
     }
 
     pub fn texts(&self, column: &str) -> impl Iterator<Item = Option<&str>> {

@@ -3,69 +3,87 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Int8Type, Int64Type};
-use arrow_array::{BooleanArray, Int8Array, Int64Array};
+use arrow_array::types::{Float32Type, Int8Type, Int64Type, UInt32Type};
+use arrow_array::{BooleanArray, Int8Array, Int64Array, StringArray, UInt32Array};
 use arrow_buffer::BooleanBufferBuilder;
 use pipe_engine::{Artifact, Job};
 
 use crate::samples::Header;
 use crate::table::{self, Column, Row, Table};
-use crate::{Class, Sample, Samples};
+use crate::{Cell, Direction, Name, Sample, Samples};
 
 const FILE: &str = "traces.arrow";
 
-/// The most cells in one trace, defended or not: 5 GB of Tor traffic.
-pub const MAX_CELLS: usize = 10_000_000;
-
-/// Times are whole nanoseconds.
-pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
-
-/// Which way a cell travels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// From the client.
-    Out = 1,
-    /// To the client.
-    In = -1,
+/// One page load.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trace {
+    /// Which it is.
+    pub sample: Sample,
+    /// Never empty, and in order of time.
+    pub cells: Vec<Cell>,
+    /// What else its data set says of it.
+    pub facts: Facts,
 }
 
-/// One Tor cell or packet. A trace is a slice of these: never empty, and in order of time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cell {
-    /// Since the first cell of its trace.
-    pub time_ns: i64,
-    /// Which way it travels.
-    pub direction: Direction,
-    /// Whether a defense added it. This is for counting overhead: no feature may read it.
-    pub dummy: bool,
+/// What a data set says of a trace beside its cells. The default is a whole, timed trace.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    /// Whether it has no times, so that its cells all say 0.
+    pub untimed: bool,
+    /// Whether it may have gone on beyond its last cell.
+    pub cut: bool,
+    /// Var-CNN's metadata of the whole, where that was stored beside a cut trace.
+    pub totals: Option<[f32; 7]>,
+    /// The subpage. Visits to one must not straddle a split.
+    pub page: Option<Name>,
+    /// Its place in a published split.
+    pub part: Option<Part>,
 }
 
-impl Cell {
-    /// A cell that carries data.
-    pub fn real(time_ns: i64, direction: Direction) -> Self {
-        Self { time_ns, direction, dummy: false }
+/// A part of a published split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Part {
+    /// To learn from.
+    Train,
+    /// To judge training by.
+    Validation,
+    /// To measure on.
+    Test,
+}
+
+impl Part {
+    /// As files spell it.
+    pub fn name(self) -> &'static str {
+        ["train", "validation", "test"][self as usize]
     }
 
-    /// A cell of padding.
-    pub fn dummy(time_ns: i64, direction: Direction) -> Self {
-        Self { time_ns, direction, dummy: true }
-    }
-
-    /// Its time in seconds.
-    pub fn seconds(&self) -> f64 {
-        self.time_ns as f64 / NANOS_PER_SECOND as f64
+    /// The part that a word in a file's name stands for.
+    pub fn named(word: &str) -> Option<Self> {
+        match &*word.to_ascii_lowercase() {
+            "train" | "training" => Some(Self::Train),
+            "valid" | "validation" | "val" => Some(Self::Validation),
+            "test" | "testing" => Some(Self::Test),
+            _ => None,
+        }
     }
 }
 
-impl Sample {
-    /// The sample that a trace is when it is first read or made.
-    pub fn of_trace(name: &str, class: Class, cells: &[Cell]) -> Self {
-        let word = |cell: &Cell| cell.time_ns << 1 | i64::from(cell.direction == Direction::Out);
-        let words: Vec<_> = cells.iter().map(|cell| word(cell).to_le_bytes()).collect();
-        Self::new(name, class, words.as_flattened())
-    }
+/// What a stage needs of its traces.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Need {
+    /// That they have times.
+    Times,
+    /// That none was cut before so many cells.
+    Cells(usize),
+    /// That their cells all have one size.
+    NoSizes,
+}
+
+impl Need {
+    /// That none was cut.
+    pub const WHOLE: Self = Self::Cells(usize::MAX);
 }
 
 /// A set of traces.
@@ -87,35 +105,93 @@ impl Artifact for Traces {
 }
 
 impl Traces {
-    /// The trace in this row.
+    /// The cells in this row.
     pub fn cells(&self, row: usize) -> Vec<Cell> {
         let times = self.table.slice::<Int64Type>("time_ns", row);
         let signs = self.table.slice::<Int8Type>("direction", row);
-        let cell = |(&time, &sign)| {
-            Cell::real(time, if sign > 0i8 { Direction::Out } else { Direction::In })
+        let cell = |time, sign: i8| Cell::real(time, Direction::of_sign(sign > 0));
+        let mut cells: Vec<_> = match times.is_empty() {
+            true => signs.iter().map(|&sign| cell(0, sign)).collect(),
+            false => times.iter().zip(signs).map(|(&time, &sign)| cell(time, sign)).collect(),
         };
-        let mut cells: Vec<_> = times.iter().zip(signs).map(cell).collect();
         let (dummies, range) = self.table.list("dummy", row);
         let dummies = dummies.as_boolean().values().slice(range.start, range.len());
         dummies.set_indices().for_each(|i| cells[i].dummy = true);
+        let sizes = self.table.slice::<UInt32Type>("size", row);
+        cells.iter_mut().zip(sizes).for_each(|(cell, &size)| cell.size = size);
         cells
     }
 
-    /// Makes `count` traces in parallel, as the job's output.
-    pub fn write(
+    /// How many they are.
+    pub fn length(&self, row: usize) -> usize {
+        self.table.list("direction", row).1.len()
+    }
+
+    /// Whether they have sizes.
+    pub fn has_sizes(&self, row: usize) -> bool {
+        !self.table.list("size", row).1.is_empty()
+    }
+
+    /// The rest of this row.
+    pub fn facts(&self, row: usize) -> Facts {
+        Facts {
+            untimed: self.table.list("time_ns", row).1.is_empty(),
+            cut: self.table.flag("cut", row),
+            totals: self.table.slice::<Float32Type>("totals", row).try_into().ok(),
+            page: self.table.text("page", row).map(Name::from),
+            part: self.table.text("part", row).and_then(Part::named),
+        }
+    }
+
+    /// The whole of this row.
+    pub fn trace(&self, row: usize) -> Trace {
+        Trace { sample: self.samples[row].clone(), cells: self.cells(row), facts: self.facts(row) }
+    }
+
+    /// Fails unless every trace meets these needs.
+    pub fn meeting(self, needs: &[Need]) -> Result<Self> {
+        (0..self.samples.len()).try_for_each(|row| self.check(row, needs))?;
+        Ok(self)
+    }
+
+    /// Fails unless this row does.
+    pub fn check(&self, row: usize, needs: &[Need]) -> Result<()> {
+        let (facts, length, id) = (self.facts(row), self.length(row), &self.samples[row].id);
+        for need in needs {
+            match *need {
+                Need::Times => {
+                    ensure!(!facts.untimed, "it needs times, and the data has only directions")
+                }
+                Need::Cells(count) => ensure!(
+                    !facts.cut || count <= length,
+                    "it needs more of trace {id}, which was cut at {length} cells; `whole = true` in \
+                     `traffic.load` takes such traces as they are"
+                ),
+                Need::NoSizes => ensure!(
+                    !self.has_sizes(row),
+                    "it works on cells of one size; load the traces without `sizes = true`"
+                ),
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes up to `count` traces in parallel, as the job's output.
+    pub fn write<T: Into<Option<Trace>>>(
         job: &Job,
         synthetic: bool,
         count: usize,
-        trace: impl Fn(usize) -> Result<(Sample, Vec<Cell>)> + Sync,
+        trace: impl Fn(usize) -> Result<T> + Sync,
     ) -> Result<()> {
-        table::write_parallel(&job.out().join(FILE), &Header { synthetic }, job, count, trace)
+        let (path, header) = (job.out().join(FILE), Header { synthetic });
+        table::write_parallel(&path, &header, job, count, |row| trace(row).map(T::into))
     }
 
     /// Writes traces as they come, as the job's output.
     pub fn write_in_order(
         job: &Job,
         synthetic: bool,
-        traces: impl Iterator<Item = Result<(Sample, Vec<Cell>)>>,
+        traces: impl Iterator<Item = Result<Trace>>,
     ) -> Result<()> {
         table::write(&job.out().join(FILE), &Header { synthetic }, traces)
     }
@@ -145,35 +221,53 @@ impl Traces {
         &self,
         row: usize,
         defend: impl FnOnce(&Sample, Vec<Cell>) -> Result<Vec<Cell>>,
-    ) -> Result<(Sample, Vec<Cell>)> {
-        let sample = &self.samples[row];
-        let cells = defend(sample, self.cells(row));
-        Ok((sample.clone(), cells.with_context(|| format!("trace {}", sample.id))?))
+    ) -> Result<Trace> {
+        let Trace { sample, cells, facts } = self.trace(row);
+        let cells = defend(&sample, cells).with_context(|| format!("trace {}", sample.id))?;
+        Ok(Trace { sample, cells, facts })
     }
 }
 
-impl Row for (Sample, Vec<Cell>) {
+impl Row for Trace {
     const BATCH: usize = table::LONG_ROWS;
 
     fn columns(rows: &[Self]) -> Vec<Column> {
-        let lengths = || rows.iter().map(|(_, cells)| cells.len());
+        let lengths = || rows.iter().map(|trace| trace.cells.len());
         let total = lengths().sum();
         let (mut times, mut signs) = (Vec::with_capacity(total), Vec::with_capacity(total));
-        let mut dummies = BooleanBufferBuilder::new(total);
-        for (_, cells) in rows {
-            times.extend(cells.iter().map(|cell| cell.time_ns));
+        let (mut dummies, mut sizes) = (BooleanBufferBuilder::new(total), Vec::new());
+        let (mut timed, mut sized) = (Vec::new(), Vec::new());
+        for Trace { cells, facts, .. } in rows {
+            let with_times = if facts.untimed { &[] } else { &cells[..] };
+            let with_sizes = if cells.iter().all(|cell| cell.size == 1) { &[] } else { &cells[..] };
+            times.extend(with_times.iter().map(|cell| cell.time_ns));
+            sizes.extend(with_sizes.iter().map(|cell| cell.size));
+            timed.push(with_times.len());
+            sized.push(with_sizes.len());
             signs.extend(cells.iter().map(|cell| cell.direction as i8));
             for word in cells.chunks(64) {
                 let bits = word.iter().rev().fold(0, |bits, c| bits << 1 | u64::from(c.dummy));
                 dummies.append_word(bits, word.len());
             }
         }
-        let dummies = BooleanArray::new(dummies.finish(), None);
-        let mut columns = Sample::columns(rows.iter().map(|(sample, _)| sample));
+        let facts = || rows.iter().map(|trace| &trace.facts);
+        let totals = facts().map(|own| own.totals.as_ref().map_or(&[][..], |totals| totals));
+        let pages = StringArray::from_iter(facts().map(|own| own.page.as_deref()));
+        let parts = StringArray::from_iter(facts().map(|own| own.part.map(Part::name)));
+        let mut columns = Sample::columns(rows.iter().map(|trace| &trace.sample));
         columns.extend([
-            table::lists("time_ns", lengths(), Arc::new(Int64Array::from(times))),
+            table::lists("time_ns", timed.into_iter(), Arc::new(Int64Array::from(times))),
             table::lists("direction", lengths(), Arc::new(Int8Array::from(signs))),
-            table::lists("dummy", lengths(), Arc::new(dummies)),
+            table::lists("dummy", lengths(), Arc::new(BooleanArray::new(dummies.finish(), None))),
+            table::lists("size", sized.into_iter(), Arc::new(UInt32Array::from(sizes))),
+            (
+                "cut",
+                Arc::new(BooleanArray::from(Vec::from_iter(facts().map(|own| own.cut)))),
+                false,
+            ),
+            table::slices::<Float32Type>("totals", totals),
+            ("page", Arc::new(pages), true),
+            ("part", Arc::new(parts), true),
         ]);
         columns
     }

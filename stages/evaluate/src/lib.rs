@@ -12,6 +12,7 @@ pub fn kinds() -> Vec<Kind> {
     vec![
         Kind::of::<split::holdout::Holdout>(),
         Kind::of::<split::folds::Folds>(),
+        Kind::of::<split::given::Given>(),
         Kind::of::<split::time::ByTime>(),
         Kind::of::<split::mix::Mix>(),
         Kind::of::<split::decoys::Decoys>(),

@@ -103,6 +103,8 @@ pub struct Lesson<'a> {
     pub problem: usize,
     /// What results may call a column.
     pub name: &'a dyn Fn(usize) -> Option<String>,
+    /// The users whom the problem is about, each with the class of their own queries.
+    pub users: Vec<(&'a str, usize)>,
     /// The class of unmonitored pages, if there is one.
     pub unmonitored: Option<usize>,
     pub findings: &'a mut Metrics,

@@ -149,10 +149,15 @@ impl<L: Learner> Node<'_, L> {
         );
         let preparation =
             Preparation::fit(self.learner.learning(), &self.shape, &data, !L::UNSUPERVISED)?;
+        let Assignment { split, classes, .. } = self.assignment;
+        let subjects = split.subjects.iter().filter(|own| own.problem as usize == position);
+        let users =
+            subjects.filter_map(|own| Some((&*own.user, classes.get_index_of(&own.class)?)));
         let mut lesson = Lesson {
+            users: users.collect(),
             problem: position,
             name: &|column| self.shape.name(preparation.source(column)),
-            unmonitored: self.assignment.classes.get_index_of(&None),
+            unmonitored: classes.get_index_of(&None),
             findings,
             tick: &|share| (self.tick)(share / problems.len() as f64),
         };

@@ -14,6 +14,8 @@ mod words;
 
 use pipe_engine::Kind;
 
+pub use load::is_log;
+
 /// The stages of this crate.
 pub fn kinds() -> Vec<Kind> {
     vec![

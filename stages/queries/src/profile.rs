@@ -4,12 +4,13 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use pipe_data::{DAY_MS, Moment, Predictions, Queries, Role};
 use pipe_engine::{Input, Invalid, Source};
+use pipe_files::Member;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::{each_line, words};
+use crate::text::words;
 
 const SENSITIVE: &str = "sensitive";
 
@@ -41,7 +42,7 @@ impl Sensitivity {
         }
         let mut keywords = Vec::new();
         match (&self.keywords, &queries.log.web) {
-            (Some(file), _) => each_line(&file.0, |_, line| {
+            (Some(file), _) => Member::at(&file.0).each_line(encoding_rs::UTF_8, |line| {
                 keywords.push(line.to_lowercase());
                 Ok(())
             })?,

@@ -32,6 +32,9 @@ pub struct Words {
     #[serde_inline_default(1)]
     #[schemars(range(min = 1, max = 8))]
     ngrams: usize,
+    /// Adds each run of so many characters within a word. Text without spaces, such as Chinese, needs 2.
+    #[serde(default)]
+    character_grams: Vec<std::num::NonZeroU8>,
     /// Whether to add the query's number of words.
     #[serde(default)]
     length: bool,
@@ -51,7 +54,7 @@ impl Stage for Words {
     type Output = Features;
 
     fn settle(&mut self) -> Result<(), Invalid> {
-        let any = self.words || !self.numbers().is_empty();
+        let any = self.words || !self.character_grams.is_empty() || !self.numbers().is_empty();
         Invalid::unless(any, "words", "without words it needs `length`, `date` or `window_hours`")
     }
 
@@ -87,10 +90,18 @@ impl Words {
     fn terms(&self, text: &str) -> Vec<Name> {
         let word = |word: &str| if self.stem { stem(word).into() } else { Name::from(word) };
         let own = words(text).filter(|_| self.words).map(word).collect_vec();
-        (1..=self.ngrams)
-            .flat_map(|n| own.windows(n))
-            .map(|gram| gram.iter().join(" ").into())
-            .collect()
+        let grams = (1..=self.ngrams).flat_map(|n| own.windows(n));
+        let mut terms = grams.map(|gram| gram.iter().join(" ").into()).collect_vec();
+        for (size, word) in self.character_grams.iter().cartesian_product(words(text)) {
+            let letters = word.chars().collect_vec();
+            // No word has a colon.
+            terms.extend(
+                letters
+                    .windows(size.get().into())
+                    .map(|run| [&':'].into_iter().chain(run).collect()),
+            );
+        }
+        terms
     }
 
     /// The names of the columns before the words. No word has a full stop.
@@ -130,6 +141,11 @@ mod tests {
         assert_eq!(
             stage.terms("Baking cakes.com"),
             ["bake", "cake", "com", "bake cake", "cake com"]
+        );
+        let pairs = json!({ "queries": "", "words": false, "character_grams": [2] });
+        assert_eq!(
+            serde_json::from_value::<Words>(pairs).unwrap().terms("天气好 a"),
+            [":天气", ":气好"]
         );
         assert_eq!(stage.numbers().len(), 7);
         let values = stage.values("a b a", "2006-01-03 21:00".parse().unwrap());

@@ -1,16 +1,19 @@
-//! The `report` stage, which makes tables of metrics, and the files that a run publishes.
+//! The `report` stage, which makes tables and figures of metrics, and the files that a run publishes.
 
-mod detail;
-mod headline;
+mod chart;
+mod figure;
+mod frame;
+mod glossary;
 mod publish;
 mod seeds;
 mod stage;
 mod statistics;
+mod table;
 
 use pipe_engine::{Kind, Stage};
 
-pub use headline::{Column, Row, Table};
-pub use publish::{Destination, Publication, READ};
+pub use publish::{Destination, Publication, READ, Remark};
+pub use table::{Column, Row, Table};
 
 /// The kind of the stages that a run obtains by default.
 pub const KIND: &str = stage::Report::KIND;

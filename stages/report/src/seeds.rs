@@ -1,11 +1,10 @@
 //! Nodes that differ only in their seed, taken together.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use pipe_data::Metric;
 
+use crate::figure::{Figure, Reading};
 use crate::stage::{Labels, Measured};
-use crate::statistics::Estimate;
 
 pub const SEED: &str = "seed";
 
@@ -17,23 +16,8 @@ pub struct Repeated<'a> {
     pub seeded: bool,
     /// By the metric's name.
     pub figures: IndexMap<&'a str, Figure<'a>>,
-}
-
-pub struct Figure<'a> {
-    pub metric: &'a Metric,
-    /// By seed, wherever it is defined.
-    values: IndexMap<Option<&'a String>, f64>,
-}
-
-impl Figure<'_> {
-    pub fn estimate(&self) -> Estimate {
-        self.values.values().copied().collect()
-    }
-
-    /// Seed by seed, which cancels what the two have in common, such as their split.
-    pub fn less(&self, other: &Self) -> Estimate {
-        self.values.iter().filter_map(|(seed, own)| Some(own - other.values.get(seed)?)).collect()
-    }
+    /// The names of those for the first table.
+    pub headlines: IndexSet<&'a str>,
 }
 
 pub fn over_seeds(measured: &[Measured]) -> Vec<Repeated<'_>> {
@@ -42,12 +26,13 @@ pub fn over_seeds(measured: &[Measured]) -> Vec<Repeated<'_>> {
         let (mut labels, seed) = (node.labels.clone(), node.labels.get(SEED));
         labels.shift_remove(SEED);
         let point = (node.input, Vec::from_iter(labels.clone()));
-        let (input, seeded, figures) = (node.input, seed.is_some(), IndexMap::new());
-        let repeated = all.entry(point).or_insert(Repeated { input, labels, seeded, figures });
+        let (figures, headlines) = Default::default();
+        let blank =
+            Repeated { input: node.input, labels, seeded: seed.is_some(), figures, headlines };
+        let repeated = all.entry(point).or_insert(blank);
         for metric in &node.metrics.metrics {
-            let figure = Figure { metric, values: IndexMap::new() };
-            let figure = repeated.figures.entry(&metric.name).or_insert(figure);
-            figure.values.extend(metric.value.map(|value| (seed, value)));
+            repeated.figures.entry(&metric.name).or_default().0.push(Reading::of(metric, node));
+            repeated.headlines.extend(metric.headline.then_some(metric.name.as_str()));
         }
     }
     all.into_values().collect()

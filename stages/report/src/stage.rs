@@ -1,16 +1,21 @@
 //! `report`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use pipe_data::{Metrics, from_versioned_json, to_versioned_json};
 use pipe_engine::{Artifact, Gathered, Invalid, Job, Stage};
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+use serde_json::Value;
 
-use crate::Table;
+use crate::chart::{Chart, Plot, pick};
 use crate::seeds::SEED;
+use crate::table::{Table, Tabulation};
 
 const FILE: &str = "report.json";
 
@@ -19,10 +24,20 @@ const OVER_SEEDS: &str =
 
 /// Sets the results of all its inputs' nodes side by side. A run obtains the reports unless it is
 /// told otherwise.
+#[serde_inline_default]
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     /// The stages whose metrics to show.
     results: Vec<Gathered<Metrics>>,
+    /// Tables to show below the first.
+    #[serde(default)]
+    tables: Vec<Tabulation>,
+    /// Figures to show first.
+    #[serde(default)]
+    plots: Vec<Plot>,
+    /// Whether to add the figures that fit the results.
+    #[serde_inline_default(true)]
+    pick_figures: bool,
     /// The details to show as tables too, by the names of their files, such as `bands`.
     #[serde(default)]
     details: Vec<String>,
@@ -32,7 +47,13 @@ pub struct Report {
     /// Whether to add a table of how long the models took to train, and `times.csv`.
     #[serde(default)]
     training_times: bool,
+    /// The value of each swept field, such as `scale.per_site`, by label. The manifest's by default.
+    #[serde(default)]
+    #[schemars(extend("x-sweeps" = true))]
+    sweeps: Sweeps,
 }
+
+pub type Sweeps = BTreeMap<String, BTreeMap<String, Value>>;
 
 impl Stage for Report {
     const KIND: &str = "report";
@@ -43,15 +64,34 @@ impl Stage for Report {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let mut measured = Vec::new();
-        for (input, gathered) in self.results.iter().enumerate() {
-            for (labels, metrics) in gathered.nodes() {
-                measured.push(Measured { input, labels: labels.clone(), metrics: metrics.open()? });
-            }
+        let nodes = self
+            .results
+            .iter()
+            .enumerate()
+            .flat_map(|(input, all)| all.nodes().iter().map(move |own| (input, own)));
+        let measured = Vec::from_iter(nodes).into_par_iter().map(|(input, (labels, metrics))| {
+            Ok(Measured { input, labels: labels.clone(), metrics: metrics.open()? })
+        });
+        let measured: Vec<_> = measured.collect::<Result<_>>()?;
+        let mut summary =
+            Summary { training_times: self.training_times, ..Summary::plain(&measured) };
+        for (number, table) in (1..).zip(&self.tables) {
+            summary.tables.push(
+                table.table(&measured, &self.sweeps).with_context(|| format!("table {number}"))?,
+            );
         }
-        let mut summary = Summary { training_times: self.training_times, ..Summary::of(&measured) };
-        let details = self.details.iter().map(|name| Table::detail(name, &measured));
-        summary.details = details.collect::<Result<_>>()?;
+        for name in &self.details {
+            summary.tables.push(Table::detail(name, &measured)?);
+        }
+        for (number, plot) in (1..).zip(&self.plots) {
+            let charts = plot
+                .frame(&Vec::from_iter(&measured), &self.sweeps)
+                .and_then(|own| plot.charts(own));
+            summary.charts.extend(charts.with_context(|| format!("plot {number}"))?);
+        }
+        if self.pick_figures {
+            summary.charts.extend(pick(&measured, &self.sweeps));
+        }
         summary.notes.extend(self.notes.clone());
         Ok(fs_err::write(job.out().join(FILE), to_versioned_json(&summary)?)?)
     }
@@ -71,19 +111,25 @@ pub struct Measured {
 /// What a report shows.
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
-    pub headline: Table,
-    pub details: Vec<Table>,
+    /// The headline first.
+    pub tables: Vec<Table>,
+    pub charts: Vec<Chart>,
     pub notes: Vec<String>,
     pub training_times: bool,
 }
 
 impl Summary {
+    /// As a report with only `results` would make it.
     pub fn of(measured: &[Measured]) -> Self {
+        Self { charts: pick(measured, &Sweeps::new()), ..Self::plain(measured) }
+    }
+
+    fn plain(measured: &[Measured]) -> Self {
         let seeded = measured.iter().any(|node| node.labels.contains_key(SEED));
         let notes = Vec::from_iter(seeded.then(|| OVER_SEEDS.to_owned()));
         Self {
-            headline: Table::headline(measured),
-            details: Vec::new(),
+            tables: vec![Table::headline(measured)],
+            charts: Vec::new(),
             notes,
             training_times: false,
         }

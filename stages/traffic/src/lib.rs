@@ -6,9 +6,12 @@ mod load;
 #[cfg(test)]
 mod notation;
 mod select;
+mod survey;
 mod synthetic;
 
 use pipe_engine::Kind;
+
+pub use survey::survey;
 
 /// The stages of this crate.
 pub fn kinds() -> Vec<Kind> {

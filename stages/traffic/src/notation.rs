@@ -12,6 +12,7 @@ pub const TRACE_A: &str = "0+ 100- 250- 500+ 900- 1000- 1400- 2200+ 2300- 3500-"
 pub fn read(text: &str) -> Vec<Cell> {
     let cell = |word: &str| Cell {
         time_ns: word.trim_matches(['(', ')', '+', '-']).parse::<i64>().unwrap() * 1_000_000,
+        size: 1,
         direction: if word.contains('+') { Direction::Out } else { Direction::In },
         dummy: word.starts_with('('),
     };

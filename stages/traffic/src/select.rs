@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
-use pipe_data::{Random, Traces};
+use pipe_data::{Direction, Random, Traces};
 use pipe_engine::{Input, Job, Shortage, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,12 @@ use serde_inline_default::serde_inline_default;
 pub struct Select {
     /// The traces to choose from.
     traces: Input<Traces>,
+    /// First drops the traces with fewer cells, as of a page that failed to load.
+    min_cells: Option<usize>,
+    /// Then drops each trace whose incoming cells lie more than 1.5 interquartile ranges outside its
+    /// site's quartiles, as CUMUL's authors do.
+    #[serde(default)]
+    drop_outliers: bool,
     /// How many monitored sites to keep. By default all.
     #[schemars(range(min = 1))]
     sites: Option<usize>,
@@ -37,7 +43,27 @@ impl Stage for Select {
         let traces = self.traces.open()?;
         let samples = &traces.samples;
         let id = |&row: &usize| samples[row].id.to_string();
-        let (sites, mut rows) = samples.by_site();
+        let (mut sites, mut rows) = samples.by_site();
+        let (mut short, mut odd) = (0, 0);
+        let is_short = |row: &mut usize| traces.length(*row) < self.min_cells.unwrap_or(0);
+        short += rows.extract_if(.., is_short).count();
+        for (site, visits) in &mut sites {
+            short += visits.extract_if(.., is_short).count();
+            ensure!(
+                !visits.is_empty(),
+                "every trace of site {site} has fewer cells than `min_cells`"
+            );
+            if self.drop_outliers {
+                let outliers = outliers(&traces, visits);
+                odd += visits.extract_if(.., |row| outliers.contains(row)).count();
+            }
+        }
+        if self.min_cells.is_some() || self.drop_outliers {
+            job.note(format!(
+                "of {} traces, {short} were dropped as short and {odd} as outliers",
+                samples.len()
+            ));
+        }
         let mut sites = sites.into_iter().collect_vec();
         let mut shortage = Shortage::default();
         shortage.limit("sites", self.sites.unwrap_or(0), sites.len(), "the data");
@@ -57,9 +83,7 @@ impl Stage for Select {
         ensure!(!rows.is_empty(), "no trace is left");
         rows.sort_unstable();
         job.stat("traces", rows.len());
-        Traces::write(job, samples.synthetic, rows.len(), |kept| {
-            Ok((samples[rows[kept]].clone(), traces.cells(rows[kept])))
-        })
+        Traces::write(job, samples.synthetic, rows.len(), |kept| Ok(traces.trace(rows[kept])))
     }
 }
 
@@ -71,4 +95,24 @@ impl Select {
         }
         items.truncate(count);
     }
+}
+
+/// Those among one site's rows.
+pub fn outliers(traces: &Traces, rows: &[usize]) -> Vec<usize> {
+    let incoming = |&row: &usize| {
+        traces.cells(row).iter().filter(|c| c.direction == Direction::In).count() as f64
+    };
+    let counts = rows.iter().map(incoming).collect_vec();
+    let sorted = counts.iter().copied().sorted_by(f64::total_cmp).collect_vec();
+    let [low, high] = [0.25, 0.75].map(|share| {
+        let rank = share * (sorted.len() - 1) as f64;
+        sorted[rank as usize]
+            + rank.fract() * (sorted[rank.ceil() as usize] - sorted[rank as usize])
+    });
+    let usual = low - 1.5 * (high - low)..=high + 1.5 * (high - low);
+    rows.iter()
+        .zip(counts)
+        .filter(|(_, count)| !usual.contains(count))
+        .map(|(&row, _)| row)
+        .collect()
 }

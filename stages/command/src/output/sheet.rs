@@ -60,7 +60,7 @@ fn typed(batch: &RecordBatch) -> Result<RecordBatch> {
         let wanted = match field.name().as_str() {
             "id" | "class" | "answer" => DataType::Utf8,
             "problem" => DataType::UInt32,
-            "time_ns" | "direction" | "dummy" => list(DataType::Int64),
+            "time_ns" | "direction" | "dummy" | "size" => list(DataType::Int64),
             "values" | "probabilities" => list(DataType::Float32),
             _ => column.data_type().clone(),
         };

@@ -1,14 +1,19 @@
 //! `metrics.overhead`.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use pipe_data::{Cell, Direction, Metric, Metrics, Traces};
 use pipe_engine::{Input, Job, Stage};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const STEPS: usize = 100;
 
 /// What a defense costs in cells and in time. The headline figures are ratios of totals, and time
-/// runs to the last real cell, as in Gong's simulators.
+/// runs to the last real cell, as in Gong's simulators. The detail `trace` follows one trace of
+/// median length.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Overhead {
     /// The traces before the defense.
@@ -30,9 +35,28 @@ impl Stage for Overhead {
             sizes.iter().all(|[before, after]| !before.padded || after.padded),
             "`original` has dummies and `defended` has none; are the two swapped?"
         );
-        Metrics { metrics: overheads(&sizes), ..Metrics::new(original.samples.synthetic) }
-            .write(job)
+        let mut metrics =
+            Metrics { metrics: overheads(&sizes), ..Metrics::new(original.samples.synthetic) };
+        let by_length = (0..sizes.len()).sorted_by_key(|&row| original.length(row));
+        let example = by_length
+            .as_slice()
+            .get(sizes.len() / 2)
+            .map(|&row| [&original, &defended].map(|own| own.cells(row)));
+        if let Some(both) = example.filter(|[before, after]| before != after) {
+            let rows = ["original", "defended"]
+                .into_iter()
+                .zip(&both)
+                .flat_map(|(name, cells)| course(name, cells));
+            metrics.add_rows("trace", &["trace", "seconds", "cells"], rows);
+        }
+        metrics.write(job)
     }
+}
+
+/// How a trace's cells add up over time, in enough steps to draw.
+fn course(name: &str, cells: &[Cell]) -> impl Iterator<Item = Vec<Value>> {
+    let steps = (0..=STEPS).map(|step| step * (cells.len() - 1) / STEPS).dedup();
+    steps.map(move |n| vec![json!(name), json!(cells[n].seconds()), json!(n + 1)])
 }
 
 /// The size of one trace.

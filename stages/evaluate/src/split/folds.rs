@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
+use super::pages::Pages;
 use super::{check_fractions, problem, share, tested};
 
 /// Several splits of the same traces, each with every class in proportion. Metrics pool them.
@@ -57,8 +58,9 @@ impl Stage for Folds {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let samples = self.data.open()?.samples;
-        let (sites, pages) = samples.by_site();
+        let units = Pages::new(self.data.open()?);
+        let samples = &units.samples;
+        let (sites, pages) = units.by_site();
         let smallest = sites.iter().min_by_key(|(_, rows)| rows.len());
         match (smallest, self.test) {
             (Some((site, rows)), Some(test)) => drop(tested(rows.len(), test, site)?),
@@ -87,9 +89,9 @@ impl Stage for Folds {
                     if is_tested { test.push(row) } else { pool.push(row) }
                 }
             }
-            problem::<Self>(&samples, pool, test, self.validation, &self.random)
+            problem::<Self>(samples, pool, test, self.validation, &self.random)
         });
         let problems = problems.collect::<Result<_>>()?;
-        super::write(job, Split { samples, problems, subjects: Vec::new() })
+        units.write(job, problems)
     }
 }

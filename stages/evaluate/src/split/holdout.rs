@@ -1,12 +1,13 @@
 //! `split.holdout`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use pipe_data::{Random, Split, Traces};
 use pipe_engine::{Input, Invalid, Job, Shortage, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
+use super::pages::Pages;
 use super::{check_fractions, problem, share, tested};
 
 /// One split into training, validation and test rows. A size that the data cannot supply is an
@@ -52,13 +53,19 @@ impl Stage for Holdout {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let samples = self.data.open()?.samples;
+        let units = Pages::new(self.data.open()?);
+        let samples = &units.samples;
+        ensure!(
+            !units.has_subpages()
+                || [self.per_site, self.unmonitored_train, self.unmonitored_test] == [None; 3],
+            "the traces have subpages, which are split whole; give sizes to `traffic.select` instead"
+        );
         let shuffle = |rows: &mut [usize]| {
             if self.shuffle {
                 self.random.shuffle::<Self, _>(rows, |&row| samples[row].id.to_string());
             }
         };
-        let (sites, mut pages) = samples.by_site();
+        let (sites, mut pages) = units.by_site();
         let mut shortage = Shortage::default();
         let smallest = sites.iter().min_by_key(|(_, rows)| rows.len());
         if let Some((used, (site, rows))) = self.per_site.zip(smallest) {
@@ -80,8 +87,8 @@ impl Stage for Holdout {
         pool.extend(&pages[..trained_pages]);
         test.extend(&pages[pages.len() - tested_pages..]);
 
-        let problem = problem::<Self>(&samples, pool, test, self.validation, &self.random)?;
-        super::write(job, Split { samples, problems: vec![problem], subjects: Vec::new() })
+        let problem = problem::<Self>(samples, pool, test, self.validation, &self.random)?;
+        units.write(job, vec![problem])
     }
 }
 

@@ -3,8 +3,10 @@
 
 pub mod decoys;
 pub mod folds;
+pub mod given;
 pub mod holdout;
 pub mod mix;
+mod pages;
 pub mod time;
 
 use anyhow::{Result, ensure};

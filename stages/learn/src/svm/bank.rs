@@ -64,6 +64,19 @@ impl Bank {
         (0..rows.nsamples()).into_par_iter().map_init(Vec::new, decide).collect()
     }
 
+    /// Those of a linear machine, by column.
+    pub fn weights(&self, machine: usize) -> Vec<f64> {
+        let (Machine { rows, coefficients, .. }, mut weights) =
+            (&self.machines[machine], vec![0.0; self.support.width()]);
+        for (&id, coefficient) in izip!(rows, coefficients) {
+            self.support
+                .row(id)
+                .entries()
+                .for_each(|(column, value)| weights[column] += coefficient * f64::from(value));
+        }
+        weights
+    }
+
     /// Only for the columns that `rows` have.
     fn blocks(&self, rows: &Rows) -> Vec<Block> {
         let mut wanted = vec![false; rows.nfeatures()];

@@ -9,7 +9,7 @@ mod packed;
 mod smo;
 mod together;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use itertools::{Itertools, iproduct};
 use linfa::dataset::Records;
 use linfa::traits::Fit;
@@ -63,6 +63,10 @@ pub struct Svm {
     #[serde_inline_default(1e-3)]
     #[schemars(range(min = 1e-6, max = 1))]
     tolerance: f64,
+    /// How many of each user's heaviest words to list in the detail `words`. It needs a linear `ova`,
+    /// and features with `show_words`. Each problem is then solved on its own.
+    #[serde(default)]
+    heaviest_words: usize,
     /// What solves each machine.
     #[serde(default)]
     solver: Solver,
@@ -113,6 +117,9 @@ impl Stage for Svm {
     type Output = Predictions;
 
     fn settle(&mut self) -> Result<(), Invalid> {
+        let has_weights = self.kernel == KernelName::Linear && self.multiclass == Scheme::Ova;
+        let message = "only a linear `ova` has weights for each user";
+        Invalid::unless(has_weights || self.heaviest_words == 0, "heaviest_words", message)?;
         let weka = self.learning.settle();
         Invalid::unless(!self.cost.is_empty(), "cost", "`cost` needs a value")?;
         let fits =
@@ -212,13 +219,26 @@ impl Learner for Svm {
         let machines = &searched.model.bank.machines;
         let stopped = machines.iter().filter(|machine| !machine.converged).count();
         lesson.findings.metrics.push(unconverged(stopped, machines.len()));
+        for &(user, class) in lesson.users.iter().filter(|_| self.heaviest_words > 0) {
+            let weights = searched.model.weights(class).into_iter().enumerate();
+            let heaviest = weights.sorted_by(|a, b| b.1.total_cmp(&a.1)).take(self.heaviest_words);
+            let rows = heaviest.map(|(column, weight)| {
+                Some(vec![json!(user), json!((lesson.name)(column)?), json!(weight)])
+            });
+            let rows: Vec<_> = rows
+                .collect::<Option<_>>()
+                .context("`heaviest_words` needs features with `show_words = true`")?;
+            lesson.findings.add_rows("words", &["user", "word", "weight"], rows);
+        }
         Ok(searched.model)
     }
 
     /// Only the linear kernel is blind to the words that a problem's own training rows lack.
     fn solve_together(&self, problems: &Overlapping, tick: Tick) -> Option<Result<Vec<Solution>>> {
         let [params] = self.grid(problems.data.nfeatures())[..] else { return None };
-        let shares = params.kernel == Kernel::Linear && self.solver == Solver::Default;
+        let shares = params.kernel == Kernel::Linear
+            && self.solver == Solver::Default
+            && self.heaviest_words == 0;
         shares.then(|| together::solve(params, self.rule(), problems, tick))
     }
 }

@@ -87,6 +87,12 @@ impl<P: Fit<Contested, Vec<bool>, Error, Object = Machine>> Fit<Rows, Classes, E
 }
 
 impl Model {
+    /// Of a linear one-vs-all model: each column's weight for this class, if it has a machine.
+    pub fn weights(&self, class: usize) -> Vec<f64> {
+        let machine = self.classes.iter().position(|&own| own as usize == class);
+        machine.map(|own| self.bank.weights(own)).unwrap_or_default()
+    }
+
     fn answers(&self, rows: &Rows) -> Answers {
         let everyone = vec![1; self.classes.len()];
         self.bank.map(rows, |values| {

@@ -1,97 +1,64 @@
-//! The lines of a log. Nothing is quoted or escaped in them, and no error repeats one.
+//! The rows read so far. Each user's stand end to end, so that 36 million fit in about a gigabyte.
 
-use std::path::Path;
-
-use anyhow::{Result, anyhow, bail, ensure};
-use itertools::Itertools;
+use indexmap::IndexMap;
 use pipe_data::{Moment, Name};
-use rustc_hash::FxHashMap;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rustc_hash::FxBuildHasher;
 
-use crate::text::each_line;
+/// No UTF-8 holds this byte.
+const END: u8 = 0xff;
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Layout {
-    /// AnonID, Query and QueryTime, and perhaps ItemRank and ClickURL. A header may reorder them.
-    Aol,
-    /// A label such as `sensitive` and a query, to train a classifier of queries on. Each label
-    /// stands as a user.
-    Labelled,
+/// One user's.
+#[derive(Default)]
+pub struct Searches(Vec<u8>);
+
+impl Searches {
+    fn push(&mut self, time: Moment, text: &str) {
+        let size = text.len() + 9;
+        if self.0.capacity() - self.0.len() < size {
+            // Doubling would leave a third of the memory unused.
+            self.0.reserve_exact(size + self.0.len() / 4);
+        }
+        self.0.extend(time.0.to_le_bytes());
+        self.0.extend(text.as_bytes());
+        self.0.push(END);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Moment, &str)> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let (time, after) = rest.split_first_chunk()?;
+            let text = after.utf8_chunks().next()?.valid();
+            rest = &after[text.len() + 1..];
+            Some((Moment(i64::from_le_bytes(*time)), text))
+        })
+    }
+
+    pub fn of(rows: &[(Moment, &str)]) -> Self {
+        let mut all = Self(Vec::with_capacity(rows.iter().map(|(_, text)| text.len() + 9).sum()));
+        rows.iter().for_each(|&(time, text)| all.push(time, text));
+        all
+    }
 }
-
-pub type Searches = Vec<(Moment, Name)>;
 
 #[derive(Default)]
 pub struct Rows {
     /// By source id.
-    pub users: FxHashMap<Name, Searches>,
-    /// How many had bytes that are not UTF-8.
+    pub users: IndexMap<Name, Searches, FxBuildHasher>,
+    pub count: usize,
+    /// How many had bytes that are not of the encoding.
     pub damaged: usize,
+    /// The entries that are no searches, such as clicks and visits.
+    pub others: usize,
 }
 
 impl Rows {
-    pub fn read(&mut self, path: &Path, layout: Layout) -> Result<()> {
-        let (mut places, mut width) = ([0, 1, 2], 5);
-        // What stands above a header is a title. Without a header it is a fault.
-        let (mut begun, mut doubt) = (false, None);
-        let read = each_line(path, |number, line| {
-            let fields = line.split('\t').map(str::trim).collect_vec();
-            if let Some(named) = header(&fields, layout) {
-                doubt = doubt.take().filter(|_| begun);
-                (places, width, begun) = (named, fields.len().max(5), true);
-                return Ok(());
-            }
-            let row = match layout {
-                Layout::Aol => aol(&fields, places, width),
-                Layout::Labelled => labelled(&fields, number),
-            };
-            match row {
-                Ok((user, time, text)) => {
-                    self.damaged += usize::from(line.contains('\u{fffd}'));
-                    self.users.entry(user.into()).or_default().push((time, text.into()));
-                    begun = true;
-                }
-                Err(error) if begun => return Err(error),
-                Err(error) => drop(doubt.get_or_insert((number, error))),
-            }
-            Ok(())
-        });
-        doubt.map_or(read, |(number, error)| bail!("{}:{number}: {error}", path.display()))
-    }
-}
-
-/// The places of the user, the text and the time, if these are the columns' names.
-fn header(fields: &[&str], layout: Layout) -> Option<[usize; 3]> {
-    let place = |name: &str| fields.iter().position(|field| field.eq_ignore_ascii_case(name));
-    match layout {
-        Layout::Aol => Some([place("AnonID")?, place("Query")?, place("QueryTime")?]),
-        Layout::Labelled => (place("label")? < place("query")?).then_some([0; 3]),
-    }
-}
-
-fn aol<'a>(
-    fields: &[&'a str],
-    places: [usize; 3],
-    width: usize,
-) -> Result<(&'a str, Moment, &'a str)> {
-    let found = fields.len();
-    let ([Some(user), Some(text), Some(time)], true) =
-        (places.map(|place| fields.get(place)), found <= width)
-    else {
-        bail!(
-            "expected AnonID, Query and QueryTime among 3 to {width} fields between tabs, found {found}"
-        );
-    };
-    ensure!(!user.is_empty(), "expected a user in field {}", places[0] + 1);
-    let time = time.parse().map_err(|expected| anyhow!("{expected} in field {}", places[2] + 1))?;
-    Ok((user, time, text))
-}
-
-fn labelled<'a>(fields: &[&'a str], number: usize) -> Result<(&'a str, Moment, &'a str)> {
-    match *fields {
-        [label, text] if !label.is_empty() => Ok((label, Moment(number as i64), text)),
-        _ => bail!("expected a label and a query with a tab between them"),
+    pub fn add(&mut self, user: &str, time: Moment, text: &str) {
+        self.count += 1;
+        self.damaged += usize::from(!text.is_ascii() && text.contains('\u{fffd}'));
+        match self.users.last_mut() {
+            Some((last, searches)) if last == user => searches,
+            _ => self.users.entry(user.into()).or_default(),
+        }
+        .push(time, text.trim());
     }
 }

@@ -1,6 +1,7 @@
 //! `obfuscate.trackmenot`.
 
 mod decoys;
+mod feed;
 mod instance;
 mod list;
 mod pages;
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use pipe_data::{Cohort, Document, Log, Moment, Name, Queries, Query, Random, Sample, User};
 use pipe_engine::{Input, Invalid, Job, Source, Stage};
+use pipe_files::Member;
 use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -19,8 +21,6 @@ use serde_inline_default::serde_inline_default;
 use decoys::Generator;
 use instance::{Instance, Settings};
 use pages::{Engine, Extraction};
-
-use crate::text::each_line;
 
 /// About twenty times a month of 60 users at the fastest setting of the extension.
 const MAX_DECOYS: f64 = 5e8;
@@ -62,7 +62,7 @@ pub struct TrackMeNot {
     #[serde(default)]
     #[schemars(range(min = 0, max = 3600))]
     response_s: f64,
-    /// A file with a headline on each line. A synthetic log has its own.
+    /// An RSS or Atom file, or one with a headline on each line. A synthetic log has its own.
     feed: Option<Source>,
     /// How many of the feed's first phrases the list starts with.
     #[serde_inline_default(300)]
@@ -215,7 +215,8 @@ impl TrackMeNot {
         fn read<T>(file: &Option<Source>, parse: fn(&str) -> Result<T>) -> Result<Option<Vec<T>>> {
             let Some(Source(path)) = file else { return Ok(None) };
             let mut items = Vec::new();
-            each_line(path, |_, line| parse(line).map(|item| items.push(item)))?;
+            Member::at(path)
+                .each_line(encoding_rs::UTF_8, |line| parse(line).map(|item| items.push(item)))?;
             ensure!(!items.is_empty(), "{} is empty", path.display());
             Ok(Some(items))
         }
@@ -231,10 +232,13 @@ impl TrackMeNot {
         };
         let seeds = read(&self.seed_list, line)?
             .unwrap_or_else(|| list::SEEDS.lines().map(String::from).collect());
+        let feed =
+            self.feed.as_ref().map(|own| feed::headlines(&Member::at(&own.0))).transpose()?;
         let headlines =
-            read(&self.feed, line)?.or_else(|| Some(log.web.as_ref()?.headlines.clone()));
+            feed.flatten().map_or_else(|| read(&self.feed, line), |own| Ok(Some(own)))?;
+        let headlines = headlines.or_else(|| Some(log.web.as_ref()?.headlines.clone()));
         let headlines =
-            headlines.context("it needs a `feed`: a file with a headline on each line")?;
+            headlines.context("it needs a `feed`: RSS, Atom, or a headline on each line")?;
         if !headlines.iter().any(|text| text.contains(char::is_uppercase)) {
             job.warn("the feed has no capitals, so each headline gives only one word".into());
         }

@@ -2,7 +2,10 @@
 //! they are made after a failure too.
 
 mod destination;
+mod exhibits;
+mod graph;
 mod page;
+mod remarks;
 mod sheets;
 mod times;
 
@@ -11,21 +14,20 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use pipe_data::Metrics;
 use pipe_engine::{Artifact, Digest, NodeId, Outcomes, Plan, RunRecord, Store};
+use rayon::prelude::*;
 
 pub use destination::Destination;
+pub use remarks::Remark;
 
 use crate::Table;
+use crate::chart::Chart;
 use crate::stage::{Labels, Measured, Summary};
 
-const SYNTHETIC: &str =
-    "The data is synthetic: these figures say nothing of real traffic or queries.";
-const INCOMPLETE: &str = "Some nodes failed, so these results are incomplete.";
-
-const OLD_CODE: &str =
-    "made by other code than this program's, and accepted with --accept-old-code";
+/// It goes into each table and figure, which may be pasted without the rest.
+const STAMP: &str = "Synthetic data";
 
 /// The types of output that publishing reads.
 pub const READ: &[&str] = &[Metrics::NAME, Summary::NAME];
@@ -39,7 +41,8 @@ pub struct Publication<'a> {
     by_stage: Vec<Vec<NodeId>>,
     results: Results<'a>,
     tables: Vec<Table>,
-    remarks: Vec<String>,
+    charts: Vec<Chart>,
+    remarks: Vec<Remark>,
     training_times: bool,
     /// By name, with the run's record last. A run that changes nothing never makes them.
     files: OnceCell<Files>,
@@ -56,14 +59,20 @@ struct Results<'a> {
 impl<'a> Results<'a> {
     /// Those of each stage's nodes that have any.
     fn read(stages: &[Vec<NodeId>], plan: &'a Plan, outcomes: &Outcomes) -> Result<Self> {
-        let mut measured = Vec::new();
-        for (input, nodes) in stages.iter().enumerate() {
-            for &id in nodes {
-                let Some(metrics) = open(outcomes, id)? else { continue };
-                measured.push(Measured { input, labels: labels(plan, id), metrics });
-            }
-        }
+        let nodes = stages
+            .iter()
+            .enumerate()
+            .flat_map(|(input, ids)| ids.iter().map(move |&id| (input, id)));
+        let measured = nodes.collect_vec().into_par_iter().filter_map(|(input, id)| {
+            let metrics = open(outcomes, id).transpose()?;
+            Some(metrics.map(|metrics| Measured { input, labels: labels(plan, id), metrics }))
+        });
+        let measured = measured.collect::<Result<_>>()?;
         Ok(Self { stages: names(stages, plan), measured })
+    }
+
+    fn are_synthetic(&self) -> bool {
+        self.measured.iter().any(|node| node.metrics.synthetic)
     }
 }
 
@@ -93,33 +102,59 @@ impl<'a> Publication<'a> {
                 Some(summary) => summary,
                 None => Summary::of(&Results::read(plan[id].inputs(), plan, outcomes)?.measured),
             };
-            summaries.push((summary, plan[id].inputs()));
+            summaries.push((summary, plan[id].inputs(), plan.name(id)));
         }
         if summaries.is_empty() {
-            summaries.push((Summary::of(&results.measured), &by_stage));
+            summaries.push((Summary::of(&results.measured), &by_stage, String::new()));
         }
-        let training_times = summaries.iter().any(|(summary, _)| summary.training_times);
+        let training_times = summaries.iter().any(|(summary, ..)| summary.training_times);
 
-        let synthetic = results.measured.iter().any(|node| node.metrics.synthetic);
-        let mut remarks = IndexSet::new();
-        remarks.extend((!outcomes.succeeded()).then(|| INCOMPLETE.to_owned()));
-        remarks.extend(synthetic.then(|| SYNTHETIC.to_owned()));
-        let mut tables = Vec::new();
-        for (Summary { headline, details, notes, training_times }, stages) in summaries {
-            let times =
-                training_times.then(|| Table::headline(&times::training(stages, plan, outcomes)));
-            for mut table in [headline].into_iter().chain(times).filter(|t| !t.rows.is_empty()) {
-                table.name_stages(&names(stages, plan));
-                tables.push(table);
+        let (mut tables, mut charts, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+        let (are_several, mut taken) = (summaries.len() > 1, IndexSet::new());
+        for (mut summary, inputs, report) in summaries {
+            let mut file_name = |lead: &str, own: &str| {
+                let name =
+                    exhibits::slug(&[lead, if are_several { &report } else { "" }, own].join(" "));
+                let mut names =
+                    chain([name.clone()], (2..).map(|number| format!("{name}-{number}")));
+                names.find(|name| taken.insert(name.clone())).expect("the numbers do not end")
+            };
+            if summary.training_times {
+                let times = Table::headline(&times::training(inputs, plan, outcomes));
+                summary.tables.insert(
+                    1,
+                    Table { name: "times".into(), title: "Training times".into(), ..times },
+                );
             }
-            tables.extend(details);
-            remarks.extend(notes);
+            let stages = names(inputs, plan);
+            for mut table in summary
+                .tables
+                .into_iter()
+                .filter(|own| !own.rows.is_empty() && !own.columns.is_empty())
+            {
+                table.name_stages(&stages);
+                tables.push(Table { name: file_name("table", &table.name), ..table });
+            }
+            for mut chart in summary.charts {
+                chart.name_stages(&stages);
+                charts.push(Chart { name: file_name("figure", &chart.name), ..chart });
+            }
+            notes.extend(summary.notes);
         }
-        remarks.extend(said(plan, outcomes));
-        let remarks = Vec::from_iter(remarks);
-
+        let remarks = remarks::all(plan, outcomes, results.are_synthetic(), notes);
         let (id, files) = (RunRecord::id_of(plan, outcomes), OnceCell::new());
-        Ok(Self { plan, outcomes, id, by_stage, results, tables, remarks, training_times, files })
+        Ok(Self {
+            plan,
+            outcomes,
+            id,
+            by_stage,
+            results,
+            tables,
+            charts,
+            remarks,
+            training_times,
+            files,
+        })
     }
 
     fn files(&self) -> Result<&Files> {
@@ -127,7 +162,13 @@ impl<'a> Publication<'a> {
             return Ok(files);
         }
         let Self { plan, outcomes, results, .. } = self;
-        let mut files = sheets::all(plan, results)?;
+        let (stamp, all) = (results.are_synthetic().then_some(STAMP), &self.charts);
+        let (sheets, charts) =
+            rayon::join(|| sheets::all(plan, results), || exhibits::charts(all, stamp));
+        let mut files: Files = chain(sheets?, charts?).collect();
+        for table in &self.tables {
+            files.extend(exhibits::table(table, stamp, plan.title().unwrap_or(plan.experiment()))?);
+        }
         if self.training_times {
             let measured = times::training(&self.by_stage, plan, outcomes);
             let times = Results { stages: results.stages.clone(), measured };
@@ -138,20 +179,20 @@ impl<'a> Publication<'a> {
         for (id, node) in ids.zip(&results.measured) {
             record.nodes[id.index()].results = node.metrics.by_name();
         }
-        let page = page::render(&record, &self.tables, &self.remarks, results)?;
+        let page = page::render(self, &record, &files)?;
         files.insert("report.html".to_owned(), page.into());
         record.files = digests(&files);
         files.insert(RunRecord::FILE.to_owned(), serde_json::to_vec_pretty(&record)?);
         Ok(self.files.get_or_init(|| files))
     }
 
-    /// The first table of each report.
+    /// Those of each report.
     pub fn tables(&self) -> &[Table] {
         &self.tables
     }
 
     /// What a reader of those tables must know.
-    pub fn remarks(&self) -> &[String] {
+    pub fn remarks(&self) -> &[Remark] {
         &self.remarks
     }
 
@@ -170,25 +211,4 @@ impl<'a> Publication<'a> {
 
 fn digests(files: &Files) -> IndexMap<String, Digest> {
     files.iter().map(|(name, bytes)| (name.clone(), Digest::of(bytes))).collect()
-}
-
-/// Each stage's notes and then its warnings, once however many of its nodes gave them.
-fn said(plan: &Plan, outcomes: &Outcomes) -> Vec<String> {
-    let mut nodes = IndexMap::<_, Vec<_>>::new();
-    for (id, finished) in plan.ids().filter_map(|id| Some((id, outcomes[id].finished()?))) {
-        let notes = finished.said.notes.iter().map(|text| ("Note", text.as_str()));
-        let warnings = finished.said.warnings.iter().map(String::as_str);
-        let warnings = warnings.chain(finished.old_code.then_some(OLD_CODE));
-        for (lead, text) in notes.chain(warnings.map(|text| ("Warning", text))) {
-            nodes.entry((lead, plan[id].stage(), text)).or_default().push(id);
-        }
-    }
-    let sentences =
-        nodes.sorted_by(|a, _, b, _| a.0.cmp(b.0)).map(
-            |((lead, stage, text), ids)| match ids[..] {
-                [id] => format!("{lead} from {}: {text}.", plan.name(id)),
-                _ => format!("{lead} from {} nodes of {stage}: {text}.", ids.len()),
-            },
-        );
-    sentences.collect()
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use itertools::{Itertools, chain};
+use pipe_data::spreadsheet_text as text;
 use pipe_engine::Plan;
 use serde_json::{Value, json};
 
@@ -129,11 +130,4 @@ fn field(value: &Value) -> String {
         Value::String(string) => text(string),
         other => other.to_string(),
     }
-}
-
-/// A spreadsheet would run text that starts like a formula, unless an apostrophe comes first.
-fn text(text: &str) -> String {
-    let is_formula =
-        text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
-    if is_formula { format!("'{text}") } else { text.to_owned() }
 }

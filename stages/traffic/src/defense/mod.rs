@@ -5,7 +5,10 @@ pub mod tamaraw;
 pub mod wtf_pad;
 
 use anyhow::{Result, ensure};
-use pipe_data::{Cell, Direction, MAX_CELLS};
+use pipe_data::{Cell, Direction, MAX_CELLS, Need};
+
+/// What every defense needs of its traces.
+const NEEDS: &[Need] = &[Need::Times, Need::WHOLE, Need::NoSizes];
 
 /// One value for each direction.
 #[derive(Clone, Copy, Debug, Default)]

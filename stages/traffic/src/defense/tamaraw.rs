@@ -73,7 +73,7 @@ impl Stage for Tamaraw {
             tail: self.tail,
             strategy: self.strategy,
         };
-        self.traces.open()?.map(job, |sample, cells| {
+        self.traces.open()?.meeting(super::NEEDS)?.map(job, |sample, cells| {
             schedule.defend(&cells, &mut self.random.rng::<Self>(&sample.id))
         })
     }
@@ -111,7 +111,7 @@ impl Schedule {
             let due = |next: &&Cell| next.direction == direction && next.time_ns <= time_ns;
             let dummy =
                 !waiting.front().is_some_and(due) || waiting.pop_front().is_some_and(|c| c.dummy);
-            emit(&mut defended, Cell { time_ns, direction, dummy })?;
+            emit(&mut defended, Cell { dummy, ..Cell::real(time_ns, direction) })?;
             slot[direction] += self.interval_ns[direction];
             count[direction] += 1;
         }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
-use pipe_data::{Cell, Direction, Features, NANOS_PER_SECOND, Shape, Traces};
+use pipe_data::{Cell, Direction, Features, NANOS_PER_SECOND, Need, Shape, Traces};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,12 @@ impl Stage for Kfp {
     type Output = Features;
 
     fn run(&self, job: &Job) -> Result<()> {
-        super::extract(&self.traces, job, Shape::Columns { columns: names() }, kfp)
+        super::extract(
+            (&self.traces, &[Need::Times, Need::WHOLE]),
+            job,
+            Shape::Columns { columns: names() },
+            kfp,
+        )
     }
 }
 

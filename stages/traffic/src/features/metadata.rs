@@ -1,7 +1,7 @@
 //! `features.metadata`.
 
 use anyhow::Result;
-use pipe_data::{Cell, Direction, Features, Shape, Traces};
+use pipe_data::{Cell, Direction, Features, Need, Shape, Traces};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,13 @@ impl Stage for Metadata {
 
     fn run(&self, job: &Job) -> Result<()> {
         let columns = COLUMNS.map(String::from).into();
-        super::extract(&self.traces, job, Shape::Columns { columns }, metadata)
+        let traces = self.traces.open()?;
+        let mut lacking =
+            (0..traces.samples.len()).filter(|&row| traces.facts(row).totals.is_none());
+        lacking.try_for_each(|row| traces.check(row, &[Need::Times, Need::WHOLE]))?;
+        Features::write(job, &traces.samples, Shape::Columns { columns }, |row| {
+            traces.facts(row).totals.map_or_else(|| metadata(&traces.cells(row)), Vec::from)
+        })
     }
 }
 

@@ -6,16 +6,16 @@ pub mod metadata;
 pub mod sequence;
 
 use anyhow::Result;
-use pipe_data::{Cell, Features, Shape, Traces};
+use pipe_data::{Cell, Features, Need, Shape, Traces};
 use pipe_engine::{Input, Job};
 
 /// Writes what `values` makes of each trace.
 fn extract(
-    traces: &Input<Traces>,
+    (traces, needs): (&Input<Traces>, &[Need]),
     job: &Job,
     shape: Shape,
     values: impl Fn(&[Cell]) -> Vec<f32> + Sync,
 ) -> Result<()> {
-    let traces = traces.open()?;
+    let traces = traces.open()?.meeting(needs)?;
     Features::write(job, &traces.samples, shape, |row| values(&traces.cells(row)))
 }

@@ -1,8 +1,8 @@
 //! `features.sequence`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use itertools::Itertools;
-use pipe_data::{Cell, Features, Shape, Traces};
+use pipe_data::{Cell, Features, Need, Shape, Traces};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,13 +27,17 @@ pub struct Sequence {
     end_spike: bool,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum Channel {
     /// 1 for an outgoing cell, and -1 for an incoming one.
     Direction,
     /// The seconds since the cell before.
     Time,
+    /// Direction times the seconds since the first cell, as Tik-Tok has it.
+    DirectionalTime,
+    /// Direction times size, for traces that were loaded with `sizes = true`.
+    Size,
 }
 
 impl Stage for Sequence {
@@ -42,16 +46,36 @@ impl Stage for Sequence {
 
     fn run(&self, job: &Job) -> Result<()> {
         let length = self.length;
-        super::extract(&self.traces, job, Shape::Sequence { length }, |cells| match self.channel {
-            Channel::Direction => directions(cells, length),
-            Channel::Time => gaps(cells, length, self.end_spike),
+        let is_timed = matches!(self.channel, Channel::Time | Channel::DirectionalTime);
+        let needs = &[Need::Cells(length), Need::Times][..1 + usize::from(is_timed)];
+        let traces = self.traces.open()?.meeting(needs)?;
+        let rows = 0..traces.samples.len();
+        let has_sizes = rows.clone().any(|row| traces.has_sizes(row));
+        ensure!(has_sizes || !matches!(self.channel, Channel::Size), "the traces have no sizes");
+        let lengths = rows.map(|row| traces.length(row));
+        let [all, lost] =
+            [0, length].map(|kept| lengths.clone().map(|n| n.saturating_sub(kept)).sum::<usize>());
+        job.stat("discarded", lost as f64 / all as f64);
+        if lost > 0 {
+            let percent = 100.0 * lost as f64 / all as f64;
+            job.note(format!(
+                "keeping {length} cells of each trace discards {percent:.1}% of all cells"
+            ));
+        }
+        Features::write(job, &traces.samples, Shape::Sequence { length }, |row| {
+            let cells = traces.cells(row);
+            match self.channel {
+                Channel::Direction => signed(&cells, length, |_| 1.0),
+                Channel::Time => gaps(&cells, length, self.end_spike),
+                Channel::DirectionalTime => signed(&cells, length, |cell| cell.seconds() as f32),
+                Channel::Size => signed(&cells, length, |cell| cell.size as f32),
+            }
         })
     }
 }
 
-fn directions(cells: &[Cell], length: usize) -> Vec<f32> {
-    let kept = cells.iter().take(length);
-    kept.map(|cell| f32::from(cell.direction as i8)).collect()
+fn signed(cells: &[Cell], length: usize, amount: impl Fn(&Cell) -> f32) -> Vec<f32> {
+    cells.iter().take(length).map(|cell| f32::from(cell.direction as i8) * amount(cell)).collect()
 }
 
 /// Differences of 32-bit times, as in the authors' code.
@@ -68,7 +92,8 @@ mod tests {
 
     #[test]
     fn directions_are_signs() {
-        assert_eq!(directions(&read(TRACE_A), 5), [1.0, -1.0, -1.0, 1.0, -1.0]);
+        assert_eq!(signed(&read(TRACE_A), 5, |_| 1.0), [1.0, -1.0, -1.0, 1.0, -1.0]);
+        assert_eq!(signed(&read(TRACE_A), 4, |c| c.seconds() as f32), [0.0, -0.1, -0.25, 0.5]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Seconds in decimal to whole nanoseconds. A float would round epoch times to 240 ns.
 
-/// Reads `-12.5`, `+.5`, `0,5` or `9.2e-05`, rounding halves away from zero.
-pub fn nanoseconds(text: &str) -> Option<i64> {
+/// Reads `-12.5`, `+.5`, `0,5` or `9.2e-05` to so many places, rounding halves away from zero.
+pub fn scaled(text: &str, places: i64) -> Option<i64> {
     let (mantissa, exponent) = match text.split_once(['e', 'E']) {
         Some((mantissa, exponent)) => (mantissa, exponent.parse::<i8>().ok()?),
         None => (text, 0),
@@ -12,7 +12,7 @@ pub fn nanoseconds(text: &str) -> Option<i64> {
     if digits.clone().next().is_none() || !digits.clone().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
-    let Ok(kept) = usize::try_from(whole.len() as i64 + i64::from(exponent) + 9) else {
+    let Ok(kept) = usize::try_from(whole.len() as i64 + i64::from(exponent) + places) else {
         return Some(0);
     };
     let mut next = || i64::from(digits.next().unwrap_or(b'0') - b'0');
@@ -21,7 +21,7 @@ pub fn nanoseconds(text: &str) -> Option<i64> {
     Some(if mantissa.starts_with('-') { -rounded } else { rounded })
 }
 
-/// As [`nanoseconds`], for the plain `12.5` that `bytes` start with. Returns what follows too.
+/// As [`scaled`] to nine places, for the plain `12.5` that `bytes` start with. Returns what follows too.
 ///
 /// Nearly all of a data set's bytes are such numbers, so this reads eight of them at a time.
 #[inline(always)]
@@ -68,10 +68,10 @@ mod tests {
             ("-2,25", -2_250_000_000),
             ("1400000000.123456789", 1_400_000_000_123_456_789),
         ] {
-            assert_eq!(nanoseconds(text), Some(expected), "{text}");
+            assert_eq!(scaled(text, 9), Some(expected), "{text}");
         }
         for text in ["", ".", "nan", "inf", "1e", "1.2.3", "--1", "1e12", "0x10"] {
-            assert_eq!(nanoseconds(text), None, "{text}");
+            assert_eq!(scaled(text, 9), None, "{text}");
         }
     }
 
@@ -82,7 +82,7 @@ mod tests {
         fn the_quick_way_agrees(number in "[0-9]{1,9}\\.[0-9]{0,16}") {
             let rest = "\t-1\n0.123456789012\t1\n";
             let line = format!("{number}{rest}");
-            let expected = (nanoseconds(&number).unwrap(), rest.as_bytes());
+            let expected = (scaled(&number, 9).unwrap(), rest.as_bytes());
             prop_assert_eq!(plain_nanoseconds(line.as_bytes()), Some(expected));
         }
     }

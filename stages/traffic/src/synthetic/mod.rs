@@ -4,7 +4,7 @@ mod page;
 mod visit;
 
 use anyhow::Result;
-use pipe_data::{Random, Rng, Sample, Traces, normal};
+use pipe_data::{Facts, Random, Rng, Sample, Trace, Traces, normal};
 use pipe_engine::{Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -60,7 +60,11 @@ impl Stage for Synthetic {
             };
             let page = Page::new(self.objects, &mut self.random.rng::<Self>(&page));
             let cells = visit::load(&page, self.noise, &mut self.random.rng::<Self>(&name));
-            Ok((Sample::of_trace(&name, class, &cells), cells))
+            Ok(Trace {
+                sample: Sample::of_trace(&name, class, &cells),
+                cells,
+                facts: Facts::default(),
+            })
         })
     }
 }

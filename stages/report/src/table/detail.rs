@@ -5,8 +5,9 @@ use indexmap::IndexSet;
 use itertools::{Itertools, chain};
 use serde_json::Value;
 
+use super::{Column, Row, Table};
+use crate::figure::number;
 use crate::stage::Measured;
-use crate::{Column, Row, Table};
 
 /// The rows shown of each node. Its file has them all.
 const MOST_ROWS: usize = 50;
@@ -37,8 +38,10 @@ impl Table {
             }
         }
         let column =
-            |label: &String| Column { input: 0, group: String::new(), label: label.clone() };
+            |label: &String| Column { input: None, group: String::new(), label: label.clone() };
         Ok(Self {
+            name: name.to_owned(),
+            title: String::new(),
             axes: chain(axes, &first.columns[..labels]).cloned().collect(),
             columns: first.columns[labels..].iter().map(column).collect(),
             rows,
@@ -50,9 +53,7 @@ fn cell(value: &Value) -> String {
     match (value, value.as_f64()) {
         (Value::String(text), _) => text.clone(),
         (Value::Null, _) => String::new(),
-        (_, Some(number)) if number.fract() == 0.0 => number.to_string(),
-        (_, Some(number)) if number.abs() < 1e-4 => format!("{number:.1e}"),
-        (_, Some(number)) => format!("{number:.4}"),
+        (_, Some(value)) => number(value),
         (other, None) => other.to_string(),
     }
 }

@@ -4,45 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use pipe_data::Unit;
-use serde::{Deserialize, Serialize};
 
-use crate::seeds::{Figure, Repeated, is_name, over_seeds};
+use super::{Column, Row, Table};
+use crate::seeds::{Repeated, is_name, over_seeds};
 use crate::stage::Measured;
 
 /// An axis with more labels than this goes down the table.
 const MOST_GROUPS: usize = 8;
-
-/// Figures as a reader sees them.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Table {
-    /// The headings of the rows' labels.
-    pub axes: Vec<String>,
-    /// The headings of the figures.
-    pub columns: Vec<Column>,
-    /// From top to bottom.
-    pub rows: Vec<Row>,
-}
-
-/// The heading of one figure.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Column {
-    /// The position of its stage among the report's results.
-    pub input: usize,
-    /// The heading that it shares with its neighbours, such as an attack. It may be empty.
-    pub group: String,
-    /// The metric.
-    pub label: String,
-}
-
-/// One point of a table's axes.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Row {
-    /// One for each axis, empty where the row lacks it.
-    pub labels: Vec<String>,
-    /// One for each column, empty where nothing was measured.
-    pub cells: Vec<String>,
-}
 
 /// A label, or none, on each axis that goes down the table.
 type Point<'a> = Vec<Option<&'a str>>;
@@ -59,13 +27,13 @@ impl Table {
         for node in measured {
             let label = |axis: &str| node.labels.get(axis).map(String::as_str);
             let row = cells.entry(axes.iter().map(|axis| label(axis)).collect()).or_default();
-            for figure in node.figures.values().filter(|figure| figure.metric.headline) {
+            for figure in node.headlines.iter().map(|name| &node.figures[name]) {
                 let (column, _) = columns.insert_full(Column {
-                    input: node.input,
+                    input: Some(node.input),
                     group: across.and_then(label).unwrap_or_default().to_owned(),
-                    label: figure.metric.label.clone(),
+                    label: figure.0[0].label.to_owned(),
                 });
-                row.insert(column, cell(figure, node.seeded));
+                row.insert(column, figure.cell(false));
             }
         }
 
@@ -94,20 +62,11 @@ impl Table {
             }
         });
         Self {
+            name: "headline".to_owned(),
+            title: String::new(),
             rows: rows.collect(),
             axes: axes.into_iter().map(str::to_owned).collect(),
             columns: columns.into_iter().collect(),
-        }
-    }
-
-    /// Heads the columns with their stages' names, where two stages have the same figure.
-    pub(crate) fn name_stages(&mut self, stages: &[&str]) {
-        if self.columns.iter().map(|column| (&column.group, &column.label)).all_unique() {
-            return;
-        }
-        for column in &mut self.columns {
-            column.group =
-                format!("{} {}", stages[column.input], column.group).trim_end().to_owned();
         }
     }
 }
@@ -125,35 +84,4 @@ fn across<'a>(axes: &IndexSet<&'a str>, measured: &[Repeated]) -> Option<&'a str
     });
     let is_grid = axes.len() > 1 && measured.iter().all(|node| node.labels.len() == axes.len());
     lacking.or(few_names.clone().next_back().filter(|_| is_grid))
-}
-
-fn cell(figure: &Figure, seeded: bool) -> String {
-    let show = match figure.metric.unit {
-        Unit::Fraction => percent,
-        Unit::Count => |count| format!("{count:.0}"),
-        Unit::Seconds => |seconds| format!("{seconds:.1} s"),
-    };
-    let estimate = figure.estimate();
-    let Some(mean) = estimate.mean.map(show) else { return "n/a".to_owned() };
-    let margin = estimate.margin.map_or(String::new(), |margin| format!(" ± {}", show(margin)));
-    if seeded { format!("{mean}{margin} ({})", estimate.n) } else { mean }
-}
-
-/// With more places where one would round a rate to nothing or to all.
-fn percent(value: f64) -> String {
-    let percent = 100.0 * value;
-    let margin = percent.abs().min((100.0 - percent).abs());
-    let places = if margin > 1e-6 && margin < 0.1 { 1 - margin.log10().floor() as i32 } else { 1 };
-    format!("{percent:.*}%", places as usize)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rare_event_is_not_rounded_away() {
-        let shown = [0.0, 0.00004, 0.011, 0.99996, 1.0, 1.775].map(percent);
-        assert_eq!(shown, ["0.0%", "0.0040%", "1.1%", "99.9960%", "100.0%", "177.5%"]);
-    }
 }

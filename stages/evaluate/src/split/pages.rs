@@ -1,0 +1,68 @@
+//! What a split of traces deals out: each subpage with all its visits, and each other trace alone.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use pipe_data::{Problem, Samples, Split, Traces};
+use pipe_engine::Job;
+
+pub struct Pages {
+    pub samples: Samples,
+    /// For each row, the first row of its subpage, which stands for the others.
+    leaders: Vec<usize>,
+}
+
+impl Pages {
+    pub fn new(traces: Traces) -> Self {
+        let mut firsts = HashMap::new();
+        let leaders = traces.samples.iter().enumerate().map(|(row, sample)| {
+            let page = traces.facts(row).page;
+            page.map_or(row, |page| *firsts.entry((sample.class.clone(), page)).or_insert(row))
+        });
+        Self { leaders: leaders.collect(), samples: traces.samples }
+    }
+
+    pub fn has_subpages(&self) -> bool {
+        self.leaders.iter().enumerate().any(|(row, &leader)| row != leader)
+    }
+
+    /// The leaders of each monitored site, and then those of the unmonitored pages.
+    pub fn by_site(&self) -> (IndexMap<&str, Vec<usize>>, Vec<usize>) {
+        let (mut sites, mut pages) = self.samples.by_site();
+        for rows in sites.values_mut().chain([&mut pages]) {
+            rows.retain(|&row| self.leaders[row] == row);
+        }
+        (sites, pages)
+    }
+
+    /// Writes problems over leaders, with each leader's followers beside it.
+    pub fn write(self, job: &Job, mut problems: Vec<Problem>) -> Result<()> {
+        if self.has_subpages() {
+            job.note("each subpage's visits are kept together, so sizes count subpages".to_owned());
+            let mut visits = vec![Vec::new(); self.leaders.len()];
+            (0..).zip(&self.leaders).for_each(|(row, &leader)| visits[leader].push(row));
+            for Problem { train, validation, test } in &mut problems {
+                for rows in [train, validation, test] {
+                    *rows =
+                        rows.iter().flat_map(|&leader| visits[leader as usize].clone()).collect();
+                }
+            }
+        }
+        write(job, self.samples, problems)
+    }
+}
+
+/// Writes a split of traces, and warns of copies on both its sides.
+pub fn write(job: &Job, samples: Samples, problems: Vec<Problem>) -> Result<()> {
+    let content = |row: &u32| samples[*row as usize].content();
+    let copies = problems.iter().map(|Problem { train, validation, test }| {
+        let seen: HashSet<_> = train.iter().chain(validation).map(content).collect();
+        test.iter().filter(|row| seen.contains(content(row))).count()
+    });
+    if let copies @ 1.. = copies.sum::<usize>() {
+        let tested: usize = problems.iter().map(|problem| problem.test.len()).sum();
+        job.warn(format!("{copies} of {tested} test traces are identical to a training trace"));
+    }
+    super::write(job, Split { samples, problems, subjects: Vec::new() })
+}

@@ -1,0 +1,10 @@
+//! The user's files, whether in folders, in archives or compressed. Both loaders read through this.
+
+mod guard;
+mod header;
+mod list;
+mod member;
+
+pub use header::{Header, find_header, plain_name};
+pub use list::{Listing, list, list_first};
+pub use member::{Member, Window};
