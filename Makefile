@@ -8,7 +8,7 @@ export LIBTORCH := $(abspath $(VENV))/libtorch
 FETCH := $(VENV)/libtorch
 endif
 
-.PHONY: build demo test lint
+.PHONY: build demo test test-documents lint
 
 build: $(FETCH)
 	cargo build $(CARGO_FLAGS)
@@ -18,6 +18,10 @@ demo: build
 
 test: $(VENV)/tools
 	cargo test $(CARGO_FLAGS)
+
+# The tests that open reports in chromium, pdflatex and pdftotext.
+test-documents: $(VENV)/tools
+	cargo test $(CARGO_FLAGS) --test cli -- --ignored
 
 lint: $(VENV)/tools
 	cargo fmt --all --check

@@ -91,6 +91,17 @@ def engine(bench: Bench) -> Iterator[Row]:
             yield Row(f"1,001 nodes: {name}", "s", own.seconds, peer.seconds, own.megabytes)
 
 
+def readers(bench: Bench) -> Iterator[Row]:
+    """The peers' times leave out Python's start and its imports."""
+    with tempfile.TemporaryDirectory() as scratch:
+        made = bench.peer(HERE / "layouts.py", "write", scratch, bench.traces, bench.log)
+        for name, kind in made.printed.items():
+            path = Path(scratch) / name
+            ours = bench.pipe("readers.toml", f"--set=kind={kind}", f"--set=data={path}")
+            theirs = bench.peer(HERE / "layouts.py", "load", path)
+            yield Row(f"Load {name}", "s", ours.seconds, theirs.printed, ours.megabytes)
+
+
 JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "engine": engine,
     "defenses": defenses,
@@ -100,6 +111,7 @@ JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "closed-world": partial(classic, unmonitored=0),
     "open-world": partial(classic, unmonitored=9000),
     "loading": loading,
+    "readers": readers,
     "training": partial(training, sites=6, steps=6),
     "gpu-training": partial(training, sites=100, steps=300),
 }

@@ -14,7 +14,10 @@ fn samples(ty: &Type) -> Vec<Value> {
             let all = all.filter(|n| allowed.contains(n) && (!whole || n.fract() == 0.0));
             all.map(|n| if *whole { json!(n as u64) } else { json!(n) }).collect()
         }
-        Type::Text => ["2006-05-01", "2006-05-02", "a", "b"].map(Value::from).into(),
+        Type::Text => {
+            let texts = "2006-05-01 2006-05-02 gbk latin1 ::1 ::2 (?<site>a) (?<site>b)";
+            texts.split(' ').map(Value::from).collect()
+        }
         Type::Choice(words) => words.iter().map(|(word, _)| json!(word)).collect(),
         Type::Edge { gather: true, .. } => vec![json!([[{}, "a"]]), json!([[{}, "b"]])],
         Type::Edge { .. } | Type::Path | Type::Any => vec![json!("a"), json!("b")],

@@ -8,10 +8,10 @@ use itertools::Itertools;
 use pipe_engine::Problems;
 use pipe_report::Table;
 
-/// The width of the terminal, or 80 in a pipe.
+/// What `COLUMNS` says, or the width of the terminal, or 80 in a pipe.
 fn width() -> usize {
-    let size = console::Term::stdout().size_checked();
-    size.map_or(80, |(_, columns)| columns.into())
+    let asked = std::env::var("COLUMNS").ok().and_then(|own| own.parse().ok());
+    asked.or_else(|| Some(console::Term::stdout().size_checked()?.1.into())).unwrap_or(80)
 }
 
 /// Names come from users' files, and must not reach the terminal as its commands.

@@ -69,7 +69,7 @@ fn a_flipped_byte_is_never_passed_on_even_if_no_time_shows_it() {
     // As after a fault of the disk, the record's stamps are those of the damaged file.
     let record = format!(".pipe/v1/records/{}.json", run.node("second")["key"].as_str().unwrap());
     let mut json: serde_json::Value = serde_json::from_str(&lab.read(&record)).unwrap();
-    let (stamp, now) = (&mut json["files"]["files"]["x"][0], file.metadata().unwrap());
+    let (stamp, now) = (&mut json["files"]["files"][0][1][0], file.metadata().unwrap());
     use std::os::unix::fs::MetadataExt;
     stamp["mtime"] = serde_json::json!([now.mtime(), now.mtime_nsec()]);
     stamp["ctime"] = serde_json::json!([now.ctime(), now.ctime_nsec()]);

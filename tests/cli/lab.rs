@@ -54,7 +54,8 @@ params.m = 1
 
 pub const NOTHING: [&str; 0] = [];
 
-pub struct Lab(tempfile::TempDir);
+/// The folder, and the width of its terminal.
+pub struct Lab(tempfile::TempDir, usize);
 
 pub struct Output {
     pub code: Option<i32>,
@@ -68,14 +69,14 @@ pub struct Run(pub Value);
 impl Lab {
     /// With `manifest` as `m.toml`.
     pub fn new(manifest: &str) -> Self {
-        let lab = Self(tempfile::tempdir().unwrap());
+        let lab = Self(tempfile::tempdir().unwrap(), 80);
         lab.write("m.toml", manifest.trim_start());
         lab
     }
 
-    /// With the shipped pipelines in `pipelines/`.
+    /// With the shipped pipelines in `pipelines/`, and so wide that no figure's length breaks a table.
     pub fn with_pipelines() -> Self {
-        let lab = Self::new("");
+        let lab = Self(Self::new("").0, 400);
         let shipped = PathBuf::from(PROJECT).join("pipelines");
         std::os::unix::fs::symlink(shipped, lab.path("pipelines")).unwrap();
         lab
@@ -114,7 +115,7 @@ impl Lab {
     }
 
     pub fn read(&self, name: &str) -> String {
-        std::fs::read_to_string(self.path(name)).unwrap()
+        String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap()).into_owned()
     }
 
     /// A CSV file with its fractions to four places, whose last bits may differ between machines.
@@ -160,7 +161,10 @@ impl Lab {
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pipe"));
         command.args(words.split_whitespace());
-        command.current_dir(self.0.path()).env_remove("PIPE_CACHE");
+        command
+            .current_dir(self.0.path())
+            .env_remove("PIPE_CACHE")
+            .env("COLUMNS", self.1.to_string());
         command
     }
 
@@ -208,6 +212,14 @@ impl Lab {
         let output = self.pipe(&format!("run {arguments} --json --out out"));
         assert_eq!(output.code, Some(code), "{}", output.stderr);
         Run(serde_json::from_str(&output.stdout).unwrap())
+    }
+
+    /// That the latest run of this experiment has a figure, and every table and plot that it names.
+    #[track_caller]
+    pub fn assert_illustrated(&self, name: &str) {
+        let page = self.read(&format!("results/{name}/latest/report.html"));
+        assert!(page.contains("<figure><svg"), "{name} has no figure");
+        assert!(!page.contains("is left out: "), "{name} lacks a table or a plot");
     }
 
     /// The digest of every node's output, computed afresh on so many threads.
@@ -296,6 +308,7 @@ pub fn without_figures(table: &str) -> String {
             .clone()
             .map(|word| {
                 if word.trim_end_matches(['†', '‡']).ends_with('%')
+                    || word.starts_with('(') && word.contains('/')
                     || line.starts_with("Warning") && word.parse::<u32>().is_ok()
                     || words.clone().any(|w| w == "s") && word.contains('.')
                 {

@@ -25,6 +25,14 @@ fn the_demo_recomputes_only_what_an_edit_reaches() {
     assert!(ran.iter().all(|name| name.contains("/tamaraw") || name == "report"));
 }
 
+#[test]
+#[ignore = "needs chromium; `make test-documents` runs it"]
+fn the_demos_page_loads_in_a_browser() {
+    let lab = Lab::with_pipelines();
+    lab.run(TOY);
+    assert_eq!(crate::reporting::faults_in_a_browser(&lab), "");
+}
+
 /// Runs one of the Var-CNN paper's experiments on a tiny crawl, with the sizes that it suggests.
 fn at_toy_size(lab: &Lab, name: &str, options: &str) -> String {
     let network = "--set sequence.length=600 --set network.width=1 --set network.epochs=1";
@@ -38,6 +46,7 @@ fn at_toy_size(lab: &Lab, name: &str, options: &str) -> String {
         output = lab.pipe(&format!("{run} {suggested}"));
     }
     assert_eq!(output.code, Some(0), "{}", output.stderr);
+    lab.assert_illustrated(name);
     format!("== {name} {}\n{}\n", suggested.trim(), without_figures(&output.stdout))
 }
 

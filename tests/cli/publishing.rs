@@ -23,8 +23,10 @@ fn out_touches_no_other_file() {
     let lab = Lab::new(OVERHEADS);
     lab.write("out/notes.txt", "mine");
     let run = lab.run("m.toml");
-    let files = ["notes.txt", "report.html", "results.csv", "run.json"];
-    assert_eq!(lab.list("out"), files);
+    let files = ["notes.txt", "report.html", "results.csv", "run.json", "trace.csv"];
+    let is_exhibit = |name: &String| name.starts_with("figure-") || name.starts_with("table-");
+    let others = lab.list("out").into_iter().filter(|name| !is_exhibit(name));
+    assert_eq!(Vec::from_iter(others), files);
     assert_eq!(lab.list(""), [".pipe", "m.toml", "out"]);
     let record: serde_json::Value = serde_json::from_str(&lab.read("out/run.json")).unwrap();
     assert_eq!(record, run.0);

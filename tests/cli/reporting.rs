@@ -71,12 +71,15 @@ fn experiment(more: &str) -> Lab {
 
 /// With each hostile text as a title, a label and a site.
 fn hostile() -> Lab {
-    let lab = experiment(&CUSTOM.replace("top = 2", "").replace("Beside a paper", r"[x] \\input{y} ~^&#$"));
+    let lab = experiment(
+        &CUSTOM.replace("top = 2", "").replace("Beside a paper", r"[x] \\input{y} ~^&#$"),
+    );
     lab.write("m.toml", format!("title = '{}'\n{}", HOSTILE.join(" "), lab.read("m.toml")));
     lab.edit("m.toml", "each.zero-r", "each.'</svg><script>a|b'");
     lab.edit("m.toml", "each.none", "each.'=50%_x'");
     for ((site, name), visit) in HOSTILE.iter().enumerate().cartesian_product(0..20) {
-        let [old, new] = [site.to_string(), format!("{name}x")].map(|own| lab.path(&format!("data/{own}-{visit}")));
+        let [old, new] = [site.to_string(), format!("{name}x")]
+            .map(|own| lab.path(&format!("data/{own}-{visit}")));
         std::fs::rename(old, new).unwrap();
     }
     lab.run("m.toml");
@@ -88,10 +91,17 @@ fn it_picks_the_figures_that_fit() {
     let lab = experiment("");
     lab.run("m.toml --only scale=large");
     let page = lab.read("out/report.html");
-    let captions = page.split("<figcaption>").skip(1).filter_map(|own| Some(own.split_once("<span")?.0.trim()));
-    let stems = lab.list("out").into_iter().filter(|name| name.starts_with("figure") || name.starts_with("table"));
+    let captions = page
+        .split("<figcaption>")
+        .skip(1)
+        .filter_map(|own| Some(own.split_once("<span")?.0.trim()));
+    let stems = lab
+        .list("out")
+        .into_iter()
+        .filter(|name| name.starts_with("figure") || name.starts_with("table"));
     let stems = stems.chunk_by(|name| name.split('.').next().unwrap().to_owned());
-    let files = stems.into_iter().map(|(stem, names)| format!("{stem} {}", names.count())).join("\n");
+    let files =
+        stems.into_iter().map(|(stem, names)| format!("{stem} {}", names.count())).join("\n");
     assert_snapshot!(format!("{}\n\n{files}", captions.format("\n")));
 }
 
@@ -99,7 +109,8 @@ fn it_picks_the_figures_that_fit() {
 fn tables_join_sort_and_total_and_a_plot_has_its_data() {
     let lab = experiment(CUSTOM);
     lab.run("m.toml");
-    let files = ["table-joined.md", "table-joined.tex", "table-recall-tested.csv", "figure-curve.csv"];
+    let files =
+        ["table-joined.md", "table-joined.tex", "table-recall-tested.csv", "figure-curve.csv"];
     assert_snapshot!(files.map(|name| lab.read(&format!("out/{name}"))).join("\n"));
     let point = format!("forest,,20,{:?},", lab.result("large,tamaraw,forest,score,multi_tpr"));
     assert!(lab.read("out/figure-curve.csv").contains(&point));
@@ -110,7 +121,8 @@ fn over_seeds_a_point_is_the_mean_with_its_interval() {
     let lab = experiment(CUSTOM);
     lab.run("m.toml --sweep seed=1,2,3");
     let seeds = lab.read("out/seeds.csv");
-    let row = seeds.lines().find_map(|row| row.strip_prefix("small,tamaraw,forest,score,multi_tpr,"));
+    let row =
+        seeds.lines().find_map(|row| row.strip_prefix("small,tamaraw,forest,score,multi_tpr,"));
     let (estimate, _) = row.unwrap().rsplit_once(',').unwrap();
     assert!(lab.read("out/figure-curve.csv").contains(&format!("forest,,10,{estimate}\n")));
 }
@@ -155,10 +167,15 @@ fn tables_and_figures_compile_in_a_two_column_article() {
     let head = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}";
     lab.write("paper.tex", format!("{head}\n{}\n\\end{{document}}", parts.format("\n\n")));
     let script = "pdflatex -halt-on-error -interaction=batchmode paper.tex && pdftotext paper.pdf";
-    let status = Command::new("sh").args(["-c", script]).current_dir(lab.path("")).output().unwrap().status;
-    let log = String::from_utf8_lossy(&std::fs::read(lab.path("paper.log")).unwrap()).into_owned();
+    let status =
+        Command::new("sh").args(["-c", script]).current_dir(lab.path("")).output().unwrap().status;
+    let log = lab.read("paper.log");
     assert!(status.success() && !log.contains("Overfull \\hbox"), "{log}");
-    assert!(["<script>", "=1+1", "a|b", "50%", "Multi-TPR"].iter().all(|text| lab.read("paper.txt").contains(text)));
+    assert!(
+        ["<script>", "=1+1", "a|b", "50%", "Multi-TPR"]
+            .iter()
+            .all(|text| lab.read("paper.txt").contains(text))
+    );
 }
 
 /// Loads `out/report.html` in Chromium, and returns what went wrong at a laptop's and a phone's width.
@@ -184,10 +201,19 @@ fn a_users_heaviest_words_appear_only_on_request() {
         model = { kind = 'learn.svm', features = '@words', split = '@split', kernel = 'linear', multiclass = 'ova', heaviest_words = 2 }
         score = { kind = 'metrics.attribution', predictions = '@model' }",
     );
-    let row = |day: usize| format!("1\tzebra w{day}\t2006-03-1{day}\n2\tyak w{day}\t2006-03-1{day}\n");
+    let row =
+        |day: usize| format!("1\tzebra w{day}\t2006-03-1{day}\n2\tyak w{day}\t2006-03-1{day}\n");
     lab.write("log", (0..9).map(row).join(""));
     assert!(lab.run_failing("m.toml").error().contains("`show_words = true`"));
     lab.run("m.toml --set words.show_words=true --set log.pseudonyms=false");
-    let heaviest = |user| lab.read(&format!("out/figure-words-user-{user}.csv")).lines().nth(1).unwrap().split(',').nth(2).map(String::from);
+    let heaviest = |user| {
+        lab.read(&format!("out/figure-words-user-{user}.csv"))
+            .lines()
+            .nth(1)
+            .unwrap()
+            .split(',')
+            .nth(2)
+            .map(String::from)
+    };
     assert_eq!([1, 2].map(heaviest), ["zebra", "yak"].map(|word| Some(word.into())));
 }

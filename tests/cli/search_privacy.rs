@@ -96,19 +96,22 @@ fn every_experiment_of_the_paper_runs() {
         ("profile", ""),
         ("sensitivity", "--set labelled=labelled --set report.details=[]"),
         ("clustering", &banded),
-        ("table-1", &format!("{decoys} --set report.details=[]")),
+        ("table-1", &decoys),
         ("table-2", &decoys.replace("--set period_s=", "--sweep period_s=1800,")),
-        ("table-3", &format!("{banded} --set report.details=[]")),
+        ("table-3", &banded),
         ("other-history", &decoys),
         ("table-4", &crowd.replace("--sweep others=4,", "--set others=")),
-        ("figures-7-to-10", &format!("{crowd} --set report.details=[]")),
+        ("figures-7-to-10", &crowd),
         ("rules", &crowd),
         ("time-gap", &crowd.replace("--sweep others=4,", "--set others=")),
     ];
     let printed = experiments.map(|(name, options)| {
         let printed = lab
             .stdout(&format!("run pipelines/search-privacy/{name}.toml --set data=log {options}"));
+        lab.assert_illustrated(name);
         let tables = printed.split("\nNo").next().unwrap();
+        // Users are ordered by figures that are not compared.
+        let tables = tables.split("Figure 10: ").next().unwrap();
         format!(
             "== {name}\n{}\n",
             if name == "profile" { tables.into() } else { without_figures(tables) }

@@ -169,6 +169,15 @@ impl Member {
         encoding: &'static Encoding,
         mut visit: impl FnMut(&str) -> Result<()>,
     ) -> Result<()> {
+        self.each_numbered_line(encoding, |_, line| visit(line))
+    }
+
+    /// The same, with each line's number.
+    pub fn each_numbered_line(
+        &self,
+        encoding: &'static Encoding,
+        mut visit: impl FnMut(usize, &str) -> Result<()>,
+    ) -> Result<()> {
         let (mut text, mut line, mut number) = (self.lines(encoding)?, String::new(), 1);
         while text
             .read_line(&mut line)
@@ -178,7 +187,7 @@ impl Member {
             // A lone carriage return ends a line too, as old spreadsheets for the Mac save them.
             for line in line.trim_end_matches(['\r', '\n']).split('\r') {
                 if !line.trim().is_empty() {
-                    visit(line).with_context(|| format!("{self}:{number}"))?;
+                    visit(number, line).with_context(|| format!("{self}:{number}"))?;
                 }
                 number += 1;
             }

@@ -194,7 +194,7 @@ fn of_detail<'a>(
         let mut record = Record { labels: labels(node), ..Record::default() };
         for (name, value) in detail.columns.iter().map(String::as_str).zip(row) {
             if value.is_string() || MODELS.contains(&name) {
-                record.labels.insert(name, label(value));
+                record.labels.entry(name).or_insert(label(value));
             } else if names.contains(name) {
                 let (label, unit, counts) = glossary::column(name);
                 let [hits, total] = counts.map(|own| row[place(own)?].as_u64());

@@ -26,7 +26,7 @@ const RATES: [(&str, &str, [&str; 2]); 17] = [
 const NONE: [&str; 2] = ["", ""];
 
 /// The numbers of a detail that say which model a row is of.
-pub const MODELS: [&str; 3] = ["problem", "member", "learner"];
+pub const MODELS: [&str; 3] = ["problem", "member", "choice"];
 
 const DEFINITIONS: [(&str, &str); 24] = [
     ("accuracy", "The share of test samples whose first guess is right."),
@@ -41,7 +41,7 @@ const DEFINITIONS: [(&str, &str); 24] = [
     ),
     (
         "r_precision",
-        "Precision with `base_rate` unmonitored visits for each monitored one. A wrong site counts against it.",
+        "Precision with base_rate unmonitored visits for each monitored one. A wrong site counts against it.",
     ),
     ("data_overhead", "The cells added, over the original cells."),
     (

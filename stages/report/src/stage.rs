@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indexmap::IndexMap;
 use pipe_data::{Metrics, from_versioned_json, to_versioned_json};
 use pipe_engine::{Artifact, Gathered, Invalid, Job, Stage};
@@ -75,10 +75,13 @@ impl Stage for Report {
         let measured: Vec<_> = measured.collect::<Result<_>>()?;
         let mut summary =
             Summary { training_times: self.training_times, ..Summary::plain(&measured) };
+        // Not an error: `--set` may have fixed an axis, and the other tables and figures still hold.
+        let leave_out = |what: &str, number: usize, error: anyhow::Error| {
+            job.warn(format!("{what} {number} is left out: {error}"))
+        };
         for (number, table) in (1..).zip(&self.tables) {
-            summary.tables.push(
-                table.table(&measured, &self.sweeps).with_context(|| format!("table {number}"))?,
-            );
+            let table = table.table(&measured, &self.sweeps);
+            summary.tables.extend(table.map_err(|error| leave_out("table", number, error)));
         }
         for name in &self.details {
             summary.tables.push(Table::detail(name, &measured)?);
@@ -87,10 +90,14 @@ impl Stage for Report {
             let charts = plot
                 .frame(&Vec::from_iter(&measured), &self.sweeps)
                 .and_then(|own| plot.charts(own));
-            summary.charts.extend(charts.with_context(|| format!("plot {number}"))?);
+            summary.charts.extend(
+                charts.map_err(|error| leave_out("plot", number, error)).unwrap_or_default(),
+            );
         }
         if self.pick_figures {
-            summary.charts.extend(pick(&measured, &self.sweeps));
+            let (own, mut picked) = (&summary.charts, pick(&measured, &self.sweeps));
+            picked.retain(|chart| !own.iter().any(|own| own.covers(chart)));
+            summary.charts.extend(picked);
         }
         summary.notes.extend(self.notes.clone());
         Ok(fs_err::write(job.out().join(FILE), to_versioned_json(&summary)?)?)

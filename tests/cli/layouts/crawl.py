@@ -58,7 +58,10 @@ def folders():
             Path(kind).mkdir(exist_ok=True)
             with open(f"{kind}/{name}.{kind}", "wb") as file:
                 capture(writer(file), cells)
-    rows = [f"run {n} of {'unmonitored' if s is None else s}.txt;{s if s is not None else ''}" for s, n, _ in CRAWL]
+    rows = [
+        f"run {n} of {'unmonitored' if s is None else s}.txt;{s if s is not None else ''}"
+        for s, n, _ in CRAWL
+    ]
     write("labels.csv", "\ufeffOur crawl\r\nFile;Site\r\n" + "\r\n".join(rows))
     for kind in ["zip", "gztar", "xztar"]:
         Path(shutil.make_archive("packed", kind, ".", "wang")).rename(f"wang.{kind}")
@@ -95,7 +98,11 @@ def arrays():
     timed = padded(CRAWL, lambda time, sign: sign * time / 1000, "f8")
     np.savez_compressed("wflib.npz", X=timed, y=labels)
     np.savez("wflib-fortran.npz", X=np.asfortranarray(timed.astype(">f4")), y=labels)
-    np.savez("awf.npz", data=signs[:9].astype("i1"), labels=np.array([str(y) for y in labels[:9]], object))
+    np.savez(
+        "awf.npz",
+        data=signs[:9].astype("i1"),
+        labels=np.array([str(y) for y in labels[:9]], object),
+    )
     for name, rows in [("all_closed_world", slice(9)), ("all_open_world", slice(9, None))]:
         Path("var-cnn").mkdir(exist_ok=True)
         metadata = [[len(cells), 0, 0, 0, 0, 0, 0] for _, _, cells in CRAWL[rows]]
@@ -140,7 +147,9 @@ def make():
         "wflib": "unmonitored_class = 3",
         "own": r"pattern = 'run (?<visit>\d+) of (?<site>\w+)'",
     }
-    paths = sorted(path.name for path in Path().iterdir() if path.name not in ["m.toml", "labels.csv"])
+    paths = sorted(
+        path.name for path in Path().iterdir() if path.name not in ["m.toml", "labels.csv"]
+    )
     lines = ["[stages.traces]", "kind = 'traffic.load'"]
     for path in paths:
         own = "".join(f", {text}" for lead, text in keys.items() if path.startswith(lead))

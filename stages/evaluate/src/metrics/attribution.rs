@@ -34,7 +34,7 @@ impl Stage for Attribution {
             let predictions = input.open()?;
             let own = exposures(&predictions, member);
             metrics.synthetic |= predictions.samples.synthetic;
-            metrics.absorb(predictions.findings, ("learner", member));
+            metrics.absorb(predictions.findings, ("choice", member));
             if member == 0 {
                 users = own;
                 continue;
@@ -197,7 +197,7 @@ fn describe(users: &[Exposure], metrics: &mut Metrics) {
     let columns = [
         &["user", "category", "band", "tpr", "fpr", "p_naive", "p_class"][..],
         &Counts::COLUMNS,
-        &["period_s", "learner"],
+        &["period_s", "choice"],
     ];
     metrics.add_rows("users", &columns.concat(), rows);
     let rows = bands.iter().map(|((category, band), users)| {

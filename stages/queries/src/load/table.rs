@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use csv_core::ReadRecordResult;
 use itertools::Itertools;
 use pipe_files::{Header, Member, find_header};
@@ -116,8 +116,11 @@ pub fn read(file: &Member, format: Format, reader: &mut Reader) -> Result<()> {
             is_quoted,
         ))
     };
-    let (mut table, mut is_titled): (Option<Table>, _) = (None, false);
-    file.each_line(reader.encoding, |line| {
+    let (mut table, mut title, mut start): (Option<Table>, _, _) = (None, None, 0);
+    let is_open =
+        |table: &Option<Table>| table.iter().flat_map(|own| &own.quoting).any(|own| own.is_open);
+    file.each_numbered_line(reader.encoding, |number, line| {
+        start = if is_open(&table) { start } else { number };
         let failure: Error = match &mut table {
             Some(table) => match table.row(line, reader) {
                 Ok(()) => return Ok(()),
@@ -131,15 +134,19 @@ pub fn read(file: &Member, format: Format, reader: &mut Reader) -> Result<()> {
         } else if table.is_some() {
             return Err(failure);
         } else if let Some(delimiter) = aol_delimiter(line).filter(|_| format == Format::Aol) {
-            ensure!(!is_titled, "the line above this is neither a header nor a row of AOL's");
+            if let Some(title) = title {
+                bail!(
+                    "line {title} is no row like this one, and as a header {}",
+                    Columns::missing()
+                );
+            }
             table.insert(Table::new(Places::AOL, 5, delimiter, false)).row(line, reader)?;
         } else {
-            is_titled = true;
+            title = Some(number);
         }
         Ok(())
     })?;
-    ensure!(table.is_some() || !is_titled, "{file}: {}", Columns::missing());
-    let is_open = table.and_then(|table| table.quoting).is_some_and(|quoting| quoting.is_open);
-    ensure!(!is_open, "{file}: {UNCLOSED}");
+    ensure!(table.is_some() || title.is_none(), "{file}: {}", Columns::missing());
+    ensure!(!is_open(&table), "{file}:{start}: {UNCLOSED}");
     Ok(())
 }

@@ -187,7 +187,18 @@ impl Chart {
             .x_label_area_size(70)
             .y_label_area_size(room)
             .build_cartesian_2d(bottom, side)?;
+        let (span, shaded) = (chart.x_range(), (1..self.categories.len()).step_by(2));
+        let band = |row: f64| {
+            Rectangle::new(
+                [(span.start, row - 0.5), (span.end, row + 0.5)],
+                RGBColor(243, 243, 243).filled(),
+            )
+        };
+        chart.draw_series(shaded.filter(|_| self.series.len() > 1).map(|row| band(row as f64)))?;
         let mut mesh = chart.configure_mesh();
+        if is_named {
+            mesh.disable_y_mesh();
+        }
         mesh.x_desc(fitted(below, WIDTH - room - 40)).y_desc(fitted(beside, PLOT_HEIGHT));
         mesh.label_style(font())
             .axis_desc_style(font())

@@ -65,6 +65,12 @@ pub struct Point {
 }
 
 impl Chart {
+    /// Whether it has all the series of `other`.
+    pub fn covers(&self, other: &Self) -> bool {
+        let has = |series: &Series| self.series.iter().any(|own| own.points == series.points);
+        self.y.label == other.y.label && other.series.iter().all(has)
+    }
+
     /// Leads the series with their stages' names, where two stages have the same.
     pub fn name_stages(&mut self, stages: &[&str]) {
         if !self.series.iter().map(|series| &series.label).all_unique() {

@@ -10,8 +10,9 @@ use crate::frame::{Record, View};
 use crate::seeds::{SEED, is_name};
 use crate::stage::{Measured, Sweeps};
 
-/// How many nodes' details are drawn, and how many bars a ranking has.
+/// How many nodes' details and rankings are drawn, and how many bars a ranking has.
 const MOST_NODES: usize = 3 * MOST_SERIES;
+const MOST_RANKINGS: usize = 3;
 const TOP: usize = 10;
 
 /// The metrics that stand for an attack's success.
@@ -197,9 +198,12 @@ fn nodes_with<'a>(
 }
 
 fn of_detail(detail: &str, mut plot: Plot, measured: &[Measured], sweeps: &Sweeps) -> Vec<Chart> {
-    let is_single = ["confusion", "words"].contains(&detail);
-    let (nodes, is_partial) = nodes_with(detail, if is_single { 1 } else { MOST_NODES }, measured);
-    if is_single || detail == "trace" {
+    // Each node ranks other things, and so has a figure of its own.
+    let (is_ranking, most) =
+        (plot.view.top.is_some(), if detail == "words" { 1 } else { MOST_RANKINGS });
+    let (nodes, is_partial) =
+        nodes_with(detail, if is_ranking { most } else { MOST_NODES }, measured);
+    if is_ranking || detail == "trace" {
         let axes = nodes.iter().flat_map(|node| node.labels.keys()).filter(|&axis| axis != SEED);
         plot.panels.splice(..0, axes.unique().cloned());
     }

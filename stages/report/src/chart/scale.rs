@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 use plotters::coord::types::RangedCoordf64;
 
@@ -20,19 +20,22 @@ pub struct Scale {
 impl Scale {
     /// A linear one starts at zero, so that no difference looks larger than it is.
     pub fn of(axis: &Axis, values: impl Iterator<Item = f64>) -> Self {
-        let values = values.filter(|&value| !axis.is_log || value > 0.0);
-        let (low, high) = values.minmax().into_option().unwrap_or((0.01, 1.0));
-        let (ends, ticks) = if axis.is_log {
+        let mut values = values.collect_vec();
+        let has_zero = values.extract_if(.., |value| axis.is_log && *value <= 0.0).count() > 0;
+        let are_whole = !axis.is_percent && values.iter().all(|value| value.fract() == 0.0);
+        let (low, high) = values.into_iter().minmax().into_option().unwrap_or((0.01, 1.0));
+        let (ends, ticks): (_, Vec<_>) = if axis.is_log {
             let [first, last] = [(low / 1.5).log10().floor(), (high * 1.5).log10().ceil()]
                 .map(|power| power as i32);
-            let ends = match axis.is_percent {
-                true => [10f64.powi(first), high.max(10f64.powi(first + 1)) * 1.2],
-                false => [low / 1.5, high * 1.5],
+            let ends = [low / if has_zero { 4.0 } else { 1.5 }, high * 1.5];
+            let steps: &[f64] = match high / low {
+                ..15.0 => &[1.0, 2.0, 5.0],
+                ..150.0 => &[1.0, 3.0],
+                _ => &[1.0],
             };
-            let steps: &[f64] = if ends[1] / ends[0] < 150.0 { &[1.0, 3.0] } else { &[1.0] };
             let ticks = (first..=last)
                 .flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
-            let ticks = ticks.filter(|tick| (ends[0]..=ends[1]).contains(tick)).collect_vec();
+            let ticks = ticks.filter(|tick| (low / 1.5..=ends[1]).contains(tick)).collect_vec();
             (ends, ticks.iter().copied().step_by(ticks.len().div_ceil(MOST_TICKS).max(1)).collect())
         } else {
             let (low, high) = (low.min(0.0), if high > 0.0 { high } else { 1.0 });
@@ -50,11 +53,10 @@ impl Scale {
             (if is_long { format!("{shown:e}") } else { shown.to_string() })
                 + if axis.is_percent { "%" } else { "" }
         };
-        Self {
-            ends,
-            is_log: axis.is_log,
-            ticks: ticks.into_iter().map(|tick| (tick, text(tick))).collect(),
-        }
+        let ticks = ticks.into_iter().filter(|tick: &f64| !are_whole || tick.fract() == 0.0);
+        let ticks =
+            chain(has_zero.then(|| (ends[0], text(0.0))), ticks.map(|tick| (tick, text(tick))));
+        Self { ends, is_log: axis.is_log, ticks: ticks.collect() }
     }
 
     /// The first is at the top.

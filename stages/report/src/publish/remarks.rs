@@ -47,7 +47,14 @@ fn said(plan: &Plan, outcomes: &Outcomes) -> impl Iterator<Item = Remark> {
     nodes.sorted_by(|a, _, b, _| a.0.cmp(&b.0)).map(|((is_warning, stage, text), ids)| {
         let source = match ids[..] {
             [id] => plan.name(id),
-            _ => format!("{} nodes of {stage}", ids.len()),
+            _ => {
+                let mut shared = plan.labels(ids[0]);
+                shared.retain(|axis, label| {
+                    ids.iter().all(|&id| plan.labels(id).get(axis) == Some(label))
+                });
+                let shared = shared.iter().map(|(axis, label)| format!(" with {axis}={label}"));
+                format!("{} nodes of {stage}{}", ids.len(), shared.format(""))
+            }
         };
         Remark {
             text: format!("{} from {source}: {text}.", if is_warning { "Warning" } else { "Note" }),

@@ -121,7 +121,7 @@ impl Stage for Load {
                         .push((row, format!("{error:#}")));
                     Ok(None)
                 }
-                Err(error) => Err(error),
+                Err(error) => Err(skippable(&error)),
             }
         })?;
         let bad = bad.into_inner()?.into_iter().sorted().map(|(_, error)| error).collect_vec();
@@ -238,4 +238,9 @@ fn some(all: &[String], separator: &str) -> String {
         }
         _ => all.join(separator),
     }
+}
+
+/// What is wrong with one trace among others.
+fn skippable(error: &anyhow::Error) -> anyhow::Error {
+    anyhow!("{error:#} (`skip_bad = true` passes over such traces)")
 }

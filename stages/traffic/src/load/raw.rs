@@ -40,10 +40,7 @@ impl Raw {
 
     /// Sorts the cells, and counts their times from the first.
     pub fn finish(mut self) -> Result<Self> {
-        ensure!(
-            !self.cells.is_empty(),
-            "the trace is empty; `skip_bad = true` passes over such traces"
-        );
+        ensure!(!self.cells.is_empty(), "the trace is empty");
         ensure!(self.cells.len() <= MAX_CELLS, "expected at most {MAX_CELLS} cells");
         if !self.cells.is_sorted_by_key(|cell| cell.time_ns) {
             self.cells.sort_by_key(|cell| cell.time_ns);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use pipe_data::{Cell, Direction};
 use rayon::prelude::*;
 
@@ -79,7 +79,7 @@ impl Spool {
                     Ok((Place { start, ..place }, rest))
                 }
                 Err(error) if self.skip_bad => Err(format!("{error:#}")),
-                Err(error) => bail!(error),
+                Err(error) => return Err(super::skippable(&error)),
             }));
         }
         self.file.write_all_at(&all, self.end)?;

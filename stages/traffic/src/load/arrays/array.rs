@@ -51,7 +51,7 @@ impl Item {
             },
             Self::Number(number) => number_label(*number),
             Self::Text(text) => text_label(text),
-            Self::Missing => bail!("it has no label; `skip_bad = true` passes over such traces"),
+            Self::Missing => bail!("it has no label"),
         }
     }
 }
