@@ -136,7 +136,7 @@ TRACES: dict[str, Callable[[Path], object]] = {
 LOGS: dict[str, Callable[[Path], object]] = {
     "aol": lambda path: tidy(tabbed(path)),
     "csv": lambda path: tidy(pd.read_csv(path, keep_default_na=False)),
-    "json-lines": lambda path: tidy(pd.read_json(path, lines=True, convert_dates=False)),
+    "json-lines": lambda path: tidy(pd.read_json(path, lines=True, dtype=False)),
     "excite": lambda path: tidy(
         tabbed(path, names=[AOL[n] for n in (0, 2, 1)], dtype=str), "%y%m%d%H%M%S"
     ),

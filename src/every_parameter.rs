@@ -25,7 +25,16 @@ fn samples(ty: &Type) -> Vec<Value> {
             samples(item).iter().flat_map(|own| [json!([own]), json!([own, own])]).collect()
         }
         Type::Map(value) => samples(value).iter().map(|own| json!({ "name": own })).collect(),
-        Type::Table(keys) => variations(&required(keys), keys).map(Value::from).collect(),
+        Type::Table(keys) => {
+            let is_default = |own: &Map<_, _>| {
+                keys.iter()
+                    .any(|key| key.default.is_some() && own.get(&key.name) == key.default.as_ref())
+            };
+            variations(&required(keys), keys)
+                .filter(|own| !is_default(own))
+                .map(Value::from)
+                .collect()
+        }
     }
 }
 

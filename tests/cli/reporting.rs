@@ -112,7 +112,7 @@ fn tables_join_sort_and_total_and_a_plot_has_its_data() {
     let files =
         ["table-joined.md", "table-joined.tex", "table-recall-tested.csv", "figure-curve.csv"];
     assert_snapshot!(files.map(|name| lab.read(&format!("out/{name}"))).join("\n"));
-    let point = format!("forest,,20,{:?},", lab.result("large,tamaraw,forest,score,multi_tpr"));
+    let point = format!("forest,,20,{:?},", lab.result("tamaraw,forest,large,score,multi_tpr"));
     assert!(lab.read("out/figure-curve.csv").contains(&point));
 }
 
@@ -122,7 +122,7 @@ fn over_seeds_a_point_is_the_mean_with_its_interval() {
     lab.run("m.toml --sweep seed=1,2,3");
     let seeds = lab.read("out/seeds.csv");
     let row =
-        seeds.lines().find_map(|row| row.strip_prefix("small,tamaraw,forest,score,multi_tpr,"));
+        seeds.lines().find_map(|row| row.strip_prefix("tamaraw,forest,small,score,multi_tpr,"));
     let (estimate, _) = row.unwrap().rsplit_once(',').unwrap();
     assert!(lab.read("out/figure-curve.csv").contains(&format!("forest,,10,{estimate}\n")));
 }

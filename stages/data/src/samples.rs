@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use arrow_array::StringArray;
+use compact_str::ToCompactString;
 use indexmap::IndexMap;
 
 use crate::table::{Column, Table};
@@ -29,7 +30,13 @@ pub struct Sample {
 impl Sample {
     /// The sample that `content` is when it is first read or made.
     pub fn new(name: impl Display, class: Class, content: &[u8]) -> Self {
-        let id = compact_str::format_compact!("{name}@{}", &blake3::hash(content).to_hex()[..16]);
+        let hash = blake3::hash(content);
+        let digits: [_; 16] = std::array::from_fn(|n| {
+            b"0123456789abcdef"[usize::from(hash.as_bytes()[n / 2] >> (4 - n % 2 * 4) & 15)]
+        });
+        let mut id = name.to_compact_string();
+        id.push('@');
+        id.push_str(str::from_utf8(&digits).expect("digits"));
         Self { id, class }
     }
 

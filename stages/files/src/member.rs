@@ -15,6 +15,8 @@ use lzma_rust2::XzReader;
 
 use crate::guard::{Expanding, Room, ShortLines};
 
+const BLOCK: u64 = 1 << 18;
+
 const GZIP: &[u8] = b"\x1f\x8b";
 const XZ: &[u8] = b"\xfd7zXZ\0";
 
@@ -178,21 +180,29 @@ impl Member {
         encoding: &'static Encoding,
         mut visit: impl FnMut(usize, &str) -> Result<()>,
     ) -> Result<()> {
-        let (mut text, mut line, mut number) = (self.lines(encoding)?, String::new(), 1);
-        while text
-            .read_line(&mut line)
-            .with_context(|| format!("{self}:{number}: cannot read on"))?
-            > 0
-        {
+        let (mut text, mut block, mut number) = (self.lines(encoding)?, Vec::new(), 1);
+        loop {
+            block.clear();
+            // Whole lines. Those before a fault are still read, so that it is given the right one.
+            let read = text
+                .by_ref()
+                .take(BLOCK)
+                .read_to_end(&mut block)
+                .and_then(|_| text.read_until(b'\n', &mut block));
+            let (block, mut start) = (encoding_rs::UTF_8.decode_without_bom_handling(&block).0, 0);
             // A lone carriage return ends a line too, as old spreadsheets for the Mac save them.
-            for line in line.trim_end_matches(['\r', '\n']).split('\r') {
-                if !line.trim().is_empty() {
+            let ends = memchr::memchr2_iter(b'\n', b'\r', block.as_bytes());
+            for end in ends.chain(read.is_ok().then_some(block.len())) {
+                let line = &block[std::mem::replace(&mut start, end + 1)..end];
+                if !line.trim_start().is_empty() {
                     visit(number, line).with_context(|| format!("{self}:{number}"))?;
                 }
-                number += 1;
+                number += usize::from(end < block.len() && !block[end..].starts_with("\r\n"));
             }
-            line.clear();
+            read.with_context(|| format!("{self}:{number}: cannot read on"))?;
+            if block.is_empty() {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 }

@@ -53,9 +53,9 @@ impl Dates {
         Self { given, formats: formats.collect(), ..Self::default() }
     }
 
-    /// Whether all that were read could as well have been meant the other way round.
-    pub fn are_ambiguous(&self) -> bool {
-        self.doubted && !self.proven
+    /// Whether all that these have read could as well have been meant the other way round.
+    pub fn are_ambiguous(all: &[Self]) -> bool {
+        all.iter().any(|own| own.doubted) && !all.iter().any(|own| own.proven)
     }
 
     pub fn read(&mut self, text: &str) -> Result<Moment> {
@@ -92,7 +92,7 @@ impl Dates {
 
 /// A time with an offset is taken in UTC.
 pub fn iso(text: &str) -> Option<Moment> {
-    let has_offset = text.get(11..).is_some_and(|clock| clock.contains(['Z', 'z', '+', '-']));
+    let has_offset = text.bytes().skip(13).any(|byte| matches!(byte, b'Z' | b'z' | b'+' | b'-'));
     match has_offset {
         true => text.parse().ok().map(|time: Timestamp| Moment(time.as_millisecond())),
         false => text.parse().ok(),
@@ -140,8 +140,9 @@ mod tests {
     #[test]
     fn day_and_month_are_in_doubt_until_one_is_over_twelve() {
         let mut dates = Dates::new(None, false);
-        let doubts = ["3/3/2006", "3/1/2006", "3/13/2006", "3/2/2006"]
-            .map(|text| dates.read(text).map(|_| dates.are_ambiguous()).unwrap());
+        let doubts = ["3/3/2006", "3/1/2006", "3/13/2006", "3/2/2006"].map(|text| {
+            dates.read(text).map(|_| Dates::are_ambiguous(std::slice::from_ref(&dates))).unwrap()
+        });
         assert_eq!(doubts, [false, true, false, false]);
         assert!(dates.read("13/3/2006").unwrap_err().is::<OtherOrder>());
         assert!(dates.read("970916105432").is_err());

@@ -79,7 +79,7 @@ fn owner(file: &Member) -> &str {
     if file.name.is_empty() { "1" } else { &file.name }
 }
 
-/// One pass over the files.
+/// One pass over a file.
 struct Reader<'a> {
     load: &'a Load,
     encoding: &'static Encoding,
@@ -87,11 +87,15 @@ struct Reader<'a> {
     rows: Rows,
 }
 
-impl Reader<'_> {
-    fn read(&mut self, file: &Member, format: Format) -> Result<()> {
+impl<'a> Reader<'a> {
+    fn new(load: &'a Load, format: Format, day_first: bool) -> Self {
         let usual =
             if format == Format::Sogou2008 { encoding_rs::GB18030 } else { encoding_rs::UTF_8 };
-        self.encoding = self.load.encoding().unwrap_or(usual);
+        let dates = Dates::new(load.date_format.clone(), day_first);
+        Self { load, encoding: load.encoding().unwrap_or(usual), dates, rows: Rows::default() }
+    }
+
+    fn read(&mut self, file: &Member, format: Format) -> Result<()> {
         let day =
             (format == Format::Sogou2008).then(|| lines::sogou_day(file, self)).transpose()?;
         let encoding = self.encoding;
@@ -185,27 +189,34 @@ impl Load {
         if !listing.companions.is_empty() {
             job.warn(format!("not read as logs: {}", listing.companions.join(", ")));
         }
+        let formats = listing.members.iter().map(|file| {
+            let format = self
+                .format
+                .map_or_else(|| Format::recognise(file, &self.columns), |own| Ok(Some(own)))?;
+            format.ok_or_else(Columns::missing).with_context(|| file.to_string())
+        });
+        let formats: Vec<_> = formats.try_collect()?;
+        job.stat("format", json!(formats.first()));
         let pass = |day_first| {
-            let dates = Dates::new(self.date_format.clone(), day_first);
-            let mut reader =
-                Reader { load: self, encoding: encoding_rs::UTF_8, dates, rows: Rows::default() };
-            for file in &listing.members {
-                let format = self
-                    .format
-                    .map_or_else(|| Format::recognise(file, &self.columns), |own| Ok(Some(own)))?;
-                let format =
-                    format.ok_or_else(Columns::missing).with_context(|| file.to_string())?;
-                job.stat("format", json!(format));
-                reader.read(file, format)?;
-            }
-            anyhow::Ok(reader)
+            let readers = listing.members.par_iter().zip(&formats).map(|(file, &format)| {
+                let mut reader = Reader::new(self, format, day_first);
+                reader.read(file, format).map(|()| reader)
+            });
+            // In order, so that the first fault is the one told.
+            readers.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()
         };
-        let Reader { dates, rows, encoding, .. } = match pass(self.day_first == Some(true)) {
+        let readers = match pass(self.day_first == Some(true)) {
             Err(error) if self.day_first.is_none() && error.is::<OtherOrder>() => pass(true),
             first => first,
         }?;
+        let (mut rows, mut dates, mut encoding) = (Rows::default(), Vec::new(), encoding_rs::UTF_8);
+        for reader in readers {
+            encoding = if reader.rows.damaged > 0 { reader.encoding } else { encoding };
+            rows.absorb(reader.rows);
+            dates.push(reader.dates);
+        }
         ensure!(
-            self.day_first.is_some() || !dates.are_ambiguous(),
+            self.day_first.is_some() || !Dates::are_ambiguous(&dates),
             "{path}: its dates may have the day or the month first; set `day_first`"
         );
         let damage =

@@ -1,6 +1,7 @@
 //! The rows read so far. Each user's stand end to end, so that 36 million fit in about a gigabyte.
 
 use indexmap::IndexMap;
+use indexmap::map::Entry;
 use pipe_data::{Moment, Name};
 use rustc_hash::FxBuildHasher;
 
@@ -27,7 +28,7 @@ impl Searches {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
             let (time, after) = rest.split_first_chunk()?;
-            let text = after.utf8_chunks().next()?.valid();
+            let text = str::from_utf8(&after[..memchr::memchr(END, after)?]).ok()?;
             rest = &after[text.len() + 1..];
             Some((Moment(i64::from_le_bytes(*time)), text))
         })
@@ -52,6 +53,20 @@ pub struct Rows {
 }
 
 impl Rows {
+    pub fn absorb(&mut self, other: Self) {
+        for (user, searches) in other.users {
+            match self.users.entry(user) {
+                Entry::Occupied(mut own) => {
+                    searches.iter().for_each(|(time, text)| own.get_mut().push(time, text))
+                }
+                Entry::Vacant(own) => _ = own.insert(searches),
+            }
+        }
+        self.count += other.count;
+        self.damaged += other.damaged;
+        self.others += other.others;
+    }
+
     pub fn add(&mut self, user: &str, time: Moment, text: &str) {
         self.count += 1;
         self.damaged += usize::from(!text.is_ascii() && text.contains('\u{fffd}'));

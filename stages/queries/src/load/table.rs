@@ -23,7 +23,6 @@ pub fn aol_delimiter(line: &str) -> Option<u8> {
 struct Table {
     places: Places,
     width: usize,
-    delimiter: char,
     /// Tabs have no quoting: AOL's and Excite's users typed quotes that they never closed.
     quoting: Option<Quoting>,
 }
@@ -70,7 +69,7 @@ impl Table {
             filled: [0; 2],
             is_open: false,
         });
-        Self { places, width, delimiter: delimiter.into(), quoting }
+        Self { places, width, quoting }
     }
 
     fn row(&mut self, line: &str, reader: &mut Reader) -> Result<()> {
@@ -78,7 +77,14 @@ impl Table {
         let is_quoted = self.quoting.is_some();
         let fields = match &mut self.quoting {
             Some(quoting) => quoting.feed(line)?.unwrap_or_default(),
-            None => line.split(self.delimiter).map(str::trim).collect(),
+            None => {
+                let ends = memchr::memchr_iter(b'\t', line.as_bytes()).chain([line.len()]);
+                let (mut fields, mut start) = (Vec::with_capacity(width), 0);
+                fields.extend(
+                    ends.map(|end| line[std::mem::replace(&mut start, end + 1)..end].trim()),
+                );
+                fields
+            }
         };
         let Some(last) = fields.iter().rposition(|field| !field.is_empty()) else { return Ok(()) };
         let (least, found) = (places.user.max(places.query).max(places.time) + 1, fields.len());
@@ -88,7 +94,7 @@ impl Table {
         );
         let [user, text, time] =
             [places.user, places.query, places.time].map(|place| fields[place]);
-        ensure!(![user, text].iter().any(|field| field.contains('\n')), UNCLOSED);
+        ensure!(!is_quoted || ![user, text].iter().any(|field| field.contains('\n')), UNCLOSED);
         ensure!(!user.is_empty(), "expected a user in field {}", places.user + 1);
         let time = reader.time(places.date.and_then(|date| fields.get(date).copied()), time);
         let time = time.with_context(|| format!("field {}", places.time + 1))?;
