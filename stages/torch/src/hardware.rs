@@ -7,13 +7,21 @@ use pipe_engine::Job;
 use pipe_neural::{Device, Precision, Training};
 use tch::{Cuda, Kind};
 
+#[cfg(target_arch = "x86_64")]
+pub use crate::packed::Kernels;
 use crate::shim;
+
+#[cfg(not(target_arch = "x86_64"))]
+#[derive(Clone, Copy, Debug)]
+pub enum Kernels {}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Hardware {
     pub device: tch::Device,
     /// The type of activations, and of the weights that multiply them.
     pub kind: Kind,
+    /// What computes convolutions, unless LibTorch does.
+    pub kernels: Option<Kernels>,
 }
 
 impl Hardware {
@@ -43,7 +51,13 @@ impl Hardware {
         job.stat("device", if on_gpu { "cuda" } else { "cpu" });
         job.stat("precision", precision);
         job.stat("threads", training.cores());
-        Ok(Self { device, kind })
+        #[cfg(target_arch = "x86_64")]
+        if let Some(kernels) = Kernels::choose(kind).filter(|_| !on_gpu) {
+            rayon::ThreadPoolBuilder::new().num_threads(training.cores()).build_global()?;
+            job.stat("kernels", kernels.name());
+            return Ok(Self { device, kind, kernels: Some(kernels) });
+        }
+        Ok(Self { device, kind, kernels: None })
     }
 }
 

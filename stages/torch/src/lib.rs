@@ -6,9 +6,14 @@ mod layers;
 mod networks;
 #[cfg(test)]
 mod oracle;
+#[cfg(target_arch = "x86_64")]
+mod packed;
 mod parameters;
+mod pass;
 mod shim;
 mod train;
+mod trunk;
+mod window;
 
 use std::process::ExitCode;
 

@@ -10,9 +10,10 @@ use rand::SeedableRng;
 use serde_json::{Value, from_value, json};
 use tch::{Device, Kind, Tensor};
 
-use crate::layers::{Mode, Pass};
+use crate::hardware::Hardware;
 use crate::networks::{Network, Trainable};
 use crate::parameters::{Group, Layout, Weights};
+use crate::pass::{Mode, Pass};
 use crate::shim;
 
 const CLASSES: i64 = 5;
@@ -21,7 +22,7 @@ const CLASSES: i64 = 5;
 /// PyTorch's own channels-last kernels are off by 2e-4 and 1e-2.
 const TOLERANCES: [(Kind, f64, f64); 2] = [(Kind::Double, 1e-9, 1e-8), (Kind::Float, 5e-4, 3e-2)];
 
-fn stage<S: Trainable>(mut params: Value) -> S {
+pub fn stage<S: Trainable>(mut params: Value) -> S {
     if params["features"].is_null() {
         params["features"] = json!("");
     }
@@ -45,7 +46,7 @@ fn ask_pytorch(kind: &str, params: &Value, length: i64) -> HashMap<String, Tenso
     Tensor::read_safetensors(file.path()).unwrap().into_iter().collect()
 }
 
-fn assert_close(what: &str, ours: &Tensor, theirs: &Tensor, tolerance: f64) {
+pub fn assert_close(what: &str, ours: &Tensor, theirs: &Tensor, tolerance: f64) {
     assert_eq!(ours.size(), theirs.size(), "{what}");
     let error = (ours.to(Device::Cpu) - theirs).norm().double_value(&[]);
     let size = theirs.norm().double_value(&[]);
@@ -62,6 +63,7 @@ fn compare<S: Trainable>(params: Value, widths: &[i64]) {
         shim::prepare_gpu().unwrap();
     }
     for (kind, outputs_off, gradients_off) in TOLERANCES {
+        let hardware = Hardware { device, kind, kernels: None };
         let Weights { parameters, statistics } = layout.draw(&mut Rng::seed_from_u64(0), device);
         let weights =
             Weights { parameters: parameters.to_kind(kind), statistics: statistics.to_kind(kind) };
@@ -73,10 +75,10 @@ fn compare<S: Trainable>(params: Value, widths: &[i64]) {
         let input = |position| theirs[&format!("input/{position}")].to(device).to_kind(kind);
         let inputs: Vec<_> = (0..widths.len()).map(input).collect();
 
-        let logits = network.forward(&Pass::new(&layout, &weights, kind, Mode::Test), &inputs);
+        let logits = network.forward(&Pass::new(&layout, &weights, hardware, Mode::Test), &inputs);
         assert_close("test logits", &logits, &theirs["test"], outputs_off);
 
-        let pass = Pass::new(&layout, &weights, kind, Mode::Train { dropout: false });
+        let pass = Pass::new(&layout, &weights, hardware, Mode::Train { dropout: false });
         let logits = network.forward(&pass, &inputs);
         assert_close("training logits", &logits, &theirs["train"], outputs_off);
         let gradient =

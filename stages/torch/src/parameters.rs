@@ -54,7 +54,7 @@ impl Parameter {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ParameterId(pub usize);
 
 #[derive(Clone, Copy)]
@@ -98,9 +98,11 @@ impl Layout {
         parameters.map(Parameter::len).sum()
     }
 
-    /// The positions of a group's parameters, in the order of the buffer.
-    pub fn members(&self, group: Group) -> impl Iterator<Item = usize> {
-        (0..self.parameters.len()).filter(move |&i| self.parameters[i].group == group)
+    /// A group's parameters, in the order of the buffer.
+    pub fn members(&self, group: Group) -> impl Iterator<Item = ParameterId> {
+        (0..self.parameters.len())
+            .filter(move |&i| self.parameters[i].group == group)
+            .map(ParameterId)
     }
 
     /// Fresh weights, the same for any device. The statistics are zero until they are measured.

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
 
 use anyhow::{Result, bail};
+use tch::{Kind, Tensor};
 
 unsafe extern "C" {
     safe fn pipe_load_cuda() -> *const c_char;
@@ -44,6 +45,13 @@ pub fn keep_freed_memory() {
         libc::mallopt(libc::M_MMAP_MAX, 0);
         libc::mallopt(libc::M_TRIM_THRESHOLD, -1);
     }
+}
+
+/// The values of a tensor in memory. Nothing may write to it while they are in use.
+pub fn floats(tensor: &Tensor) -> &[f32] {
+    assert!(tensor.kind() == Kind::Float && tensor.is_contiguous() && !tensor.device().is_cuda());
+    // SAFETY: it has so many floats end to end, and keeps them alive.
+    unsafe { std::slice::from_raw_parts(tensor.data_ptr().cast(), tensor.numel()) }
 }
 
 /// GPU work that is recorded once and then launched as a whole.

@@ -6,9 +6,12 @@ use tch::Tensor;
 
 use super::{Network, Trainable};
 use crate::inputs::Edge;
-use crate::layers::{Conv, Dense, Logits, Padding, Pass, Style, Window};
+use crate::layers::{Conv, Dense, Logits, Style};
 use crate::parameters::{Group, Layout};
+use crate::pass::Pass;
 use crate::train::{Recipe, Rule};
+use crate::trunk::{Activation, End, Step, Trunk};
+use crate::window::{Padding, Window};
 
 const CONV: Window = Window { kernel: 8, stride: 1, dilation: 1, padding: Padding::Same };
 
@@ -16,27 +19,14 @@ const CONV: Window = Window { kernel: 8, stride: 1, dilation: 1, padding: Paddin
 const SHORTEST_UNPADDED: i64 = 596;
 
 pub struct Model {
-    blocks: Vec<[Conv; 2]>,
-    pool: Window,
-    block_dropout: f64,
+    trunk: Trunk,
     dense: [Dense; 2],
     logits: Logits,
 }
 
 impl Network for Model {
     fn forward(&self, pass: &Pass, inputs: &[Tensor]) -> Tensor {
-        let mut x = inputs[0].shallow_clone();
-        for (position, [first, second]) in self.blocks.iter().enumerate() {
-            let (mut y, activate): (_, fn(&mut Tensor) -> Tensor) = match position {
-                0 => (first.apply_to_input(pass, &x), Tensor::elu_),
-                _ => (first.apply(pass, &x), Tensor::relu_),
-            };
-            // Both activations commute with the maximum, and after it have a quarter as much to do.
-            let mut pooled = self.pool.max_pool(&second.apply(pass, &activate(&mut y)));
-            x = pass.dropout(&activate(&mut pooled), self.block_dropout);
-        }
-        // Position by position, as Keras flattens.
-        let x = x.permute([0, 2, 3, 1]).flatten(1, -1);
+        let x = self.trunk.apply(pass, &inputs[0]);
         let x = self.dense.iter().fold(x, |x, dense| dense.apply(pass, &x));
         self.logits.apply(pass, &x)
     }
@@ -65,20 +55,30 @@ impl Trainable for Df {
         );
         let padding = if self.pad_pools { Padding::Same } else { Padding::Each(0) };
         let pool = Window { stride: 4, padding, ..CONV };
-        let (mut blocks, mut inputs) = (Vec::new(), 1);
-        for outputs in [1, 2, 4, 8].map(|times| times * width) {
-            let block = [("first", inputs), ("second", outputs)].map(|(part, inputs)| {
-                let name = format!("blocks.{}.{part}", blocks.len());
-                Conv::new(layout, &name, [inputs, outputs], CONV, Style::KERAS)
+        let (mut trunk, mut inputs) = (Trunk::new(End::Flatten), 1);
+        for (block, outputs) in [1, 2, 4, 8].map(|times| times * width).into_iter().enumerate() {
+            let activation = if block == 0 { Activation::Elu } else { Activation::Relu };
+            let mut step = |trunk: &Trunk, part: &str, inputs| {
+                let conv = Conv::new(
+                    layout,
+                    &format!("blocks.{block}.{part}"),
+                    [inputs, outputs],
+                    CONV,
+                    Style::KERAS,
+                );
+                Step { activation, ..Step::of(trunk.last(), conv) }
+            };
+            trunk.steps.push(step(&trunk, "first", inputs));
+            trunk.steps.push(Step {
+                pool: Some(pool),
+                dropout: self.block_dropout,
+                ..step(&trunk, "second", outputs)
             });
-            blocks.push(block);
             (inputs, length) = (outputs, pool.outputs(length));
         }
         let units = 16 * width;
         Ok(Model {
-            blocks,
-            pool,
-            block_dropout: self.block_dropout,
+            trunk,
             dense: [
                 Dense::new(layout, "dense.0", [inputs * length, units], 0.7, Group::Cast),
                 Dense::new(layout, "dense.1", [units, units], 0.5, Group::Cast),

@@ -6,8 +6,9 @@ use tch::Tensor;
 
 use super::{Network, Trainable};
 use crate::inputs::Edge;
-use crate::layers::{Dense, Logits, Pass};
+use crate::layers::{Dense, Logits};
 use crate::parameters::{Group, Layout};
+use crate::pass::Pass;
 use crate::train::{Recipe, Rule};
 
 pub struct Model {

@@ -10,8 +10,8 @@ use pipe_neural::Training;
 use tch::Tensor;
 
 use crate::inputs::Edge;
-use crate::layers::Pass;
 use crate::parameters::Layout;
+use crate::pass::Pass;
 use crate::train::Recipe;
 
 pub trait Network {

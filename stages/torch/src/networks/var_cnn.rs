@@ -1,94 +1,63 @@
 //! Var-CNN: a ResNet-18 of dilated causal convolutions, joined with metadata.
 
 use anyhow::{Result, ensure};
+use itertools::iproduct;
 use pipe_neural::{Convolutions, Training, VarCnn};
 use tch::Tensor;
 
 use super::{Network, Trainable};
 use crate::inputs::Edge;
-use crate::layers::{Conv, Dense, Logits, Padding, Pass, Style, Window};
+use crate::layers::{Conv, Dense, Logits, Style};
 use crate::parameters::{Group, Init, Layout};
+use crate::pass::Pass;
 use crate::train::{Recipe, Rule};
+use crate::trunk::{End, Source, Step, Trunk};
+use crate::window::{Padding, Window};
 
 const STEM: Window = Window { kernel: 7, stride: 2, dilation: 1, padding: Padding::Each(3) };
 const POOL: Window = Window { kernel: 3, stride: 2, dilation: 1, padding: Padding::Same };
 const STYLE: Style = Style { init: Init::HeNormal, bias: false, epsilon: 1e-5 };
 const METADATA_UNITS: i64 = 32;
 
-struct Block {
-    first: Conv,
-    second: Conv,
-    projection: Option<Conv>,
-}
-
-impl Block {
-    /// A stage's first block has dilations 1 and 2, and projects. Its second has 4 and 8.
-    fn new(
-        layout: &mut Layout,
-        name: &str,
-        [inputs, outputs]: [i64; 2],
-        dilation: i64,
-        convolutions: Convolutions,
-    ) -> Self {
+/// A stage's first block has dilations 1 and 2, and projects. Its second has 4 and 8.
+fn add_block(
+    trunk: &mut Trunk,
+    layout: &mut Layout,
+    name: &str,
+    outputs: i64,
+    dilation: i64,
+    convolutions: Convolutions,
+) {
+    let (before, inputs) = (trunk.steps.len() - 1, trunk.channels() as i64);
+    let mut conv = |part: &str, inputs, kernel, dilation| {
         let stride = outputs / inputs;
-        let mut conv = |part: &str, inputs, kernel, stride, dilation| {
-            let window = match convolutions {
-                Convolutions::DilatedCausal => {
-                    Window { kernel, stride, dilation, padding: Padding::Causal }
-                }
-                Convolutions::Plain => {
-                    Window { kernel, stride, dilation: 1, padding: Padding::Same }
-                }
-            };
-            Conv::new(layout, &format!("{name}.{part}"), [inputs, outputs], window, STYLE)
-        };
-        Self {
-            first: conv("first", inputs, 3, stride, dilation),
-            second: conv("second", outputs, 3, 1, 2 * dilation),
-            projection: (dilation == 1).then(|| conv("projection", inputs, 1, stride, 1)),
-        }
-    }
-
-    fn apply(&self, pass: &Pass, x: Tensor) -> Tensor {
-        let mut y = self.second.apply(pass, &self.first.apply(pass, &x).relu_());
-        y += self.projection.as_ref().map_or(x.shallow_clone(), |p| p.apply(pass, &x));
-        y.relu_()
-    }
-}
-
-struct Trunk {
-    stem: Conv,
-    blocks: Vec<Block>,
-}
-
-impl Trunk {
-    fn new(layout: &mut Layout, name: &str, stage: &VarCnn) -> Self {
-        let width = stage.width as i64;
-        let style = Style { init: Init::GlorotUniform, ..STYLE };
-        let stem = Conv::new(layout, &format!("{name}.stem"), [1, width], STEM, style);
-        let (mut blocks, mut inputs) = (Vec::new(), width);
-        for outputs in [1, 2, 4, 8].map(|times| times * width) {
-            for dilation in [1, 4] {
-                let name = format!("{name}.blocks.{}", blocks.len());
-                blocks.push(Block::new(
-                    layout,
-                    &name,
-                    [inputs, outputs],
-                    dilation,
-                    stage.convolutions,
-                ));
-                inputs = outputs;
+        let window = match convolutions {
+            Convolutions::DilatedCausal => {
+                Window { kernel, stride, dilation, padding: Padding::Causal }
             }
-        }
-        Self { stem, blocks }
+            Convolutions::Plain => Window { kernel, stride, dilation: 1, padding: Padding::Same },
+        };
+        Conv::new(layout, &format!("{name}.{part}"), [inputs, outputs], window, STYLE)
+    };
+    trunk.steps.push(Step::of(trunk.last(), conv("first", inputs, 3, dilation)));
+    let mut sum = Step::of(trunk.last(), conv("second", outputs, 3, 2 * dilation));
+    match dilation {
+        1 => sum.convs.push((Source::Step(before), conv("projection", inputs, 1, 1))),
+        _ => sum.shortcut = Some(before),
     }
+    trunk.steps.push(sum);
+}
 
-    fn apply(&self, pass: &Pass, sequence: &Tensor) -> Tensor {
-        // ReLU commutes with the maximum, and after it has half as much to do.
-        let x = POOL.max_pool(&self.stem.apply_to_input(pass, sequence)).relu_();
-        let x = self.blocks.iter().fold(x, |x, block| block.apply(pass, x));
-        x.permute([0, 2, 3, 1]).mean_dim([1, 2].as_slice(), false, None)
+fn resnet(layout: &mut Layout, name: &str, stage: &VarCnn) -> Trunk {
+    let (mut trunk, width) = (Trunk::new(End::Mean), stage.width as i64);
+    let style = Style { init: Init::GlorotUniform, ..STYLE };
+    let stem = Conv::new(layout, &format!("{name}.stem"), [1, width], STEM, style);
+    trunk.steps.push(Step { pool: Some(POOL), ..Step::of(Source::Input, stem) });
+    for (block, (times, dilation)) in iproduct!([1, 2, 4, 8], [1, 4]).enumerate() {
+        let name = format!("{name}.blocks.{block}");
+        add_block(&mut trunk, layout, &name, times * width, dilation, stage.convolutions);
     }
+    trunk
 }
 
 pub struct Model {
@@ -142,7 +111,7 @@ impl Trainable for VarCnn {
             "`share_weights` needs sequences of one length"
         );
         let trunks = 0..if self.share_weights { 1 } else { sequences };
-        let trunks = trunks.map(|n| Trunk::new(layout, &format!("trunks.{n}"), self)).collect();
+        let trunks = trunks.map(|n| resnet(layout, &format!("trunks.{n}"), self)).collect();
         let mut units = 8 * width * sequences as i64;
         let metadata = widths.get(sequences).map(|&columns| {
             units += METADATA_UNITS;

@@ -7,6 +7,8 @@ mod model;
 mod optimiser;
 mod step;
 
+use std::time::Instant;
+
 use anyhow::Result;
 use pipe_data::{Answer, Assignment, Metrics, Origin};
 use pipe_engine::Job;
@@ -46,7 +48,7 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
     };
     job.stat("parameters", model.layout.len(..));
 
-    let mut histories = Vec::new();
+    let (mut histories, mut testing) = (Vec::new(), 0.0);
     assignment.answer(assignment.split.problems.iter().enumerate().map(
         |(position, problem)| {
             let mut findings = Metrics::new(false);
@@ -80,14 +82,17 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
                     fitted.weights
                 }
             };
+            let started = Instant::now();
             let answers = model.probabilities(&weights, &on_device(&problem.asked(), device));
             let answers = Vec::<f32>::try_from(answers.flatten(0, 1))?;
+            testing += started.elapsed().as_secs_f64();
             Ok((
                 answers.chunks(classes).map(|row| Answer::by_probabilities(row.to_vec())).collect(),
                 findings,
             ))
         },
     ))?;
+    job.stat("testing_seconds", testing);
     if !histories.is_empty() {
         job.stat("epochs", histories.iter().map(Vec::len).max());
         job.stat("traces_per_second", traces_per_second(&histories));

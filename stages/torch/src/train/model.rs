@@ -10,9 +10,9 @@ use tch::{Kind, Tensor};
 
 use crate::hardware::Hardware;
 use crate::inputs::{Rows, Scale};
-use crate::layers::{Mode, Pass};
 use crate::networks::Network;
 use crate::parameters::{Layout, Weights};
+use crate::pass::{Mode, Pass};
 
 pub struct Model<'a, N> {
     pub network: N,
@@ -33,7 +33,7 @@ impl<N: Network> Model<'_, N> {
     /// Sets batch norm's statistics to their mean over these batches. A running mean would lag behind
     /// the weights, by enough to cost DF up to ten points of accuracy after ten epochs.
     pub fn measure(&self, weights: &Weights, batches: impl Iterator<Item = Tensor>) {
-        let mut pass = Pass::new(&self.layout, weights, self.hardware.kind, Mode::Test);
+        let mut pass = Pass::new(&self.layout, weights, self.hardware, Mode::Test);
         for (before, rows) in batches.enumerate() {
             pass.mode = Mode::Measure { weight: 1.0 / (before + 1) as f64 };
             let _ = self.logits(&pass, &rows);
@@ -42,9 +42,10 @@ impl<N: Network> Model<'_, N> {
 
     /// `[rows, classes]`, for at least one row.
     pub fn probabilities(&self, weights: &Weights, rows: &Tensor) -> Tensor {
-        let pass = Pass::new(&self.layout, weights, self.hardware.kind, Mode::Test);
-        // A CPU is fastest while the activations fit its cache, and a GPU when it has much to do.
-        let batches = rows.split(if rows.device().is_cuda() { 512 } else { 16 }, 0);
+        let pass = Pass::new(&self.layout, weights, self.hardware, Mode::Test);
+        // A GPU is fastest when it has much to do. A CPU pays once a batch for the blank trace and for
+        // laying out the weights.
+        let batches = rows.split(if rows.device().is_cuda() { 512 } else { 64 }, 0);
         let logits: Vec<_> = batches.iter().map(|rows| self.logits(&pass, rows)).collect();
         Tensor::cat(&logits, 0).softmax(1, Kind::Float)
     }

@@ -9,8 +9,8 @@ use tch::{Kind, Reduction, Tensor};
 use super::course::Course;
 use super::optimiser::{Optimiser, Rule};
 use super::{Model, Network};
-use crate::layers::{Mode, Pass};
 use crate::parameters::{Group, Weights};
+use crate::pass::{Mode, Pass};
 use crate::shim::Graph;
 
 /// Steps to run before recording one, so that the libraries have made their plans and workspaces.
@@ -103,7 +103,7 @@ impl<'a, N: Network> Stepper<'a, N> {
 impl<N: Network> State<'_, N> {
     fn step(&mut self, rows: &Tensor) {
         let (model, mode) = (self.model, Mode::Train { dropout: true });
-        let pass = Pass::new(&model.layout, &self.weights, model.hardware.kind, mode);
+        let pass = Pass::new(&model.layout, &self.weights, model.hardware, mode);
         let labels = model.labels.index_select(0, rows);
         let logits = model.logits(&pass, rows);
         let loss = logits.cross_entropy_loss::<Tensor>(
