@@ -19,25 +19,29 @@ def loading(bench: Bench) -> Iterator[Row]:
     yield Row("Load 18,000 traces", "s", ours.seconds, theirs.printed, ours.megabytes)
 
 
-def training(bench: Bench, sites: int, steps: int) -> Iterator[Row]:
-    for network in ("var-cnn", "df"):
-        options = [
-            f"--set=data={bench.traces}",
-            f"--set=sites={sites}",
-            f"--only=network={network}",
-        ]
-        ours = bench.pipe("traffic.toml", "network", *options)
-        theirs = bench.peer(
-            "networks.py", bench.traces, sites, 0, network, "--mode=tuned", f"--steps={steps}"
-        )
-        stats = ours.node("network")["stats"]
-        yield Row(
-            f"Train {network} ({stats['device']}, {stats['precision']})",
-            "traces/s",
-            stats["traces_per_second"],
-            theirs.printed["traces_per_s"],
-            ours.megabytes,
-        )
+def training(bench: Bench, per_site: int, steps: int, modes: tuple[str, ...]) -> Iterator[Row]:
+    """A peer's step costs the same whatever its traces hold, since it pads them."""
+    inputs = {
+        "var-cnn": ["sequence.channel=direction", "sequence.channel=time", "seen=defense.tamaraw"],
+        "df": ["sequence.channel=direction"],
+    }
+    for network, settings in inputs.items():
+        script = ["networks.py", bench.traces, 100, 0, network, f"--steps={steps}"]
+        theirs = {mode: bench.peer(*script, f"--mode={mode}").printed for mode in modes}
+        options = [f"--set=data={bench.traces}", f"--set=traces.per_site={per_site}"]
+        for setting in settings:
+            only = f"--only=network={network}"
+            ours = bench.pipe("traffic.toml", "network", *options, only, f"--set={setting}")
+            stats = ours.node("network")["stats"]
+            name = f"{network}, {setting.split('=')[1]}, {stats['device']} {stats['precision']}"
+            for mode, peer in theirs.items():
+                rates = stats["traces_per_second"], peer["traces_per_s"]
+                yield Row(f"Train {name}, against {mode}", "traces/s", *rates, ours.megabytes)
+            if setting == settings[0]:
+                split = ours.node("split")["stats"]
+                rate = (split["validation"] + split["test"]) / stats["testing_seconds"]
+                peer = bench.peer(HERE / "inference.py", bench.peers, network).printed
+                yield Row(f"Test {name}, against tuned", "traces/s", rate, peer, ours.megabytes)
 
 
 def defenses(bench: Bench) -> Iterator[Row]:
@@ -112,8 +116,9 @@ JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "open-world": partial(classic, unmonitored=9000),
     "loading": loading,
     "readers": readers,
-    "training": partial(training, sites=6, steps=6),
-    "gpu-training": partial(training, sites=100, steps=300),
+    "training": partial(training, per_site=10, steps=8, modes=("tuned",)),
+    "stock-training": partial(training, per_site=10, steps=5, modes=("tuned", "stock")),
+    "gpu-training": partial(training, per_site=90, steps=300, modes=("tuned",)),
 }
 
 

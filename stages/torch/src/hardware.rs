@@ -53,7 +53,10 @@ impl Hardware {
         job.stat("threads", training.cores());
         #[cfg(target_arch = "x86_64")]
         if let Some(kernels) = Kernels::choose(kind).filter(|_| !on_gpu) {
-            rayon::ThreadPoolBuilder::new().num_threads(training.cores()).build_global()?;
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(training.cores())
+                .use_current_thread()
+                .build_global()?;
             job.stat("kernels", kernels.name());
             return Ok(Self { device, kind, kernels: Some(kernels) });
         }

@@ -47,11 +47,21 @@ pub fn keep_freed_memory() {
     }
 }
 
-/// The values of a tensor in memory. Nothing may write to it while they are in use.
-pub fn floats(tensor: &Tensor) -> &[f32] {
+fn data(tensor: &Tensor) -> *mut [f32] {
     assert!(tensor.kind() == Kind::Float && tensor.is_contiguous() && !tensor.device().is_cuda());
+    std::ptr::slice_from_raw_parts_mut(tensor.data_ptr().cast(), tensor.numel())
+}
+
+/// The values of a tensor in memory. No other view may write to them while they are in use.
+pub fn floats(tensor: &Tensor) -> &[f32] {
     // SAFETY: it has so many floats end to end, and keeps them alive.
-    unsafe { std::slice::from_raw_parts(tensor.data_ptr().cast(), tensor.numel()) }
+    unsafe { &*data(tensor) }
+}
+
+/// The same, to write to. No other view may be used meanwhile.
+pub fn floats_mut(tensor: &mut Tensor) -> &mut [f32] {
+    // SAFETY: as above.
+    unsafe { &mut *data(tensor) }
 }
 
 /// GPU work that is recorded once and then launched as a whole.

@@ -1,6 +1,6 @@
 //! A convolution over sheets, and its two gradients.
 
-use itertools::{Itertools, iproduct, izip};
+use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 use super::lanes::{Block, LANES, Lanes};
@@ -9,7 +9,7 @@ use super::sheet::{Extent, Place, Sheet, blocks};
 use crate::window::Window;
 
 /// The words that a weight's gradient sums over at a time. Two panels of so many stay in the first cache.
-const WORDS: usize = 192;
+pub const WORDS: usize = 192;
 
 /// A convolution's weights, as `[outputs, kernel, inputs]`.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ pub type Moments = Vec<Vec<f64>>;
 /// Adds a row's share to those. It is the value as it was rounded, or a channel that is nearly constant
 /// would be normalised by another's mean.
 #[inline(always)]
-fn add_moments(moments: &mut [Lanes], block: usize, value: &impl Block, weight: f32) {
+pub fn add_moments(moments: &mut [Lanes], block: usize, value: &impl Block, weight: f32) {
     let (blocks, value) = (moments.len() / 2, value.get());
     moments[block] += value * weight;
     moments[blocks + block] += value * weight * value;
@@ -34,44 +34,31 @@ fn add_moments(moments: &mut [Lanes], block: usize, value: &impl Block, weight: 
 
 /// Weights as a product reads them: by panel of results, tap and word.
 struct Panels {
-    memory: Vec<Lanes>,
+    panels: Vec<Vec<Lanes>>,
     taps: usize,
     /// Of one panel's tap.
     size: usize,
 }
 
 impl Panels {
-    /// `strides` are those of the results, the taps and the channels that are summed over.
+    /// `fill` gives the words of one panel at one tap.
     fn new<I: Instructions>(
         instructions: I,
-        values: &[f32],
         [results, taps, summed]: [usize; 3],
-        strides: [usize; 3],
+        fill: impl Fn(usize, usize, &mut Vec<Lanes>) + Sync,
     ) -> Self {
         let size = summed.div_ceil(I::Block::PER_WORD) * I::PANEL;
-        let mut memory = bytemuck::zeroed_vec(blocks::<I>(results) / I::PANEL * taps * size);
-        memory.par_chunks_mut(size).enumerate().for_each(|(number, words): (_, &mut [Lanes])| {
-            instructions.enter(
-                #[inline(always)]
-                || {
-                    for (place, word) in words.iter_mut().enumerate() {
-                        let first = (number / taps * I::PANEL + place % I::PANEL) * LANES;
-                        let mut pair = [Lanes::ZERO; 2];
-                        for (lanes, channel) in pair[..I::Block::PER_WORD]
-                            .iter_mut()
-                            .zip(place / I::PANEL * I::Block::PER_WORD..summed)
-                        {
-                            let start = number % taps * strides[1] + channel * strides[2];
-                            for (lane, result) in lanes.0.iter_mut().zip(first..results) {
-                                *lane = values[start + result * strides[0]];
-                            }
-                        }
-                        *word = I::Block::words(&I::Block::put(pair[0]), &I::Block::put(pair[1]));
-                    }
-                },
-            );
+        let panels = (0..blocks::<I>(results)).into_par_iter().step_by(I::PANEL).map(|block| {
+            let mut words = Vec::with_capacity(taps * size);
+            for tap in 0..taps {
+                instructions.enter(
+                    #[inline(always)]
+                    || fill(block, tap, &mut words),
+                );
+            }
+            words
         });
-        Self { memory, taps, size }
+        Self { panels: panels.collect(), taps, size }
     }
 
     /// Multiplies, for each of `count` results and each tap, the row of `x` that `source` names. Results
@@ -99,7 +86,7 @@ impl Panels {
             }
             ends.push(terms.len());
         }
-        for (panel, weights) in self.memory.chunks(self.taps * self.size).enumerate() {
+        for (panel, weights) in self.panels.iter().enumerate() {
             for (first, span) in (0..).step_by(I::ROWS).zip(ends.windows(2)) {
                 let terms = terms[span[0]..span[1]].iter();
                 let tile = instructions.product::<1>(
@@ -116,8 +103,31 @@ impl Panels {
 }
 
 impl Kernel<'_> {
-    fn taps(&self) -> usize {
+    pub fn taps(&self) -> usize {
         self.window.kernel as usize
+    }
+
+    /// A row for each output and tap.
+    fn sheet<I: Instructions>(&self, instructions: I) -> Sheet<I::Block> {
+        let blocks = blocks::<I>(self.inputs);
+        let mut sheet = Sheet::new(Extent::full(self.outputs * self.taps(), 1), blocks);
+        sheet.fill(
+            instructions,
+            0,
+            #[inline(always)]
+            |places, rows, _| {
+                for (&(_, position), row) in izip!(places, rows.chunks_exact_mut(blocks)) {
+                    let (whole, rest) =
+                        self.values[position * self.inputs..][..self.inputs].as_chunks();
+                    let last = Lanes::of(|lane| rest.get(lane).copied().unwrap_or(0.0));
+                    let all = whole.iter().map(|&own| Lanes(own)).chain([last, Lanes::ZERO]);
+                    for (block, lanes) in izip!(row, all) {
+                        *block = Block::put(lanes);
+                    }
+                }
+            },
+        );
+        sheet
     }
 
     pub fn forward<I: Instructions>(
@@ -126,9 +136,18 @@ impl Kernel<'_> {
         x: &Sheet<I::Block>,
     ) -> (Sheet<I::Block>, Moments) {
         let Self { inputs, outputs, window, .. } = *self;
-        let shape = [outputs, self.taps(), inputs];
+        let (weights, count) = (self.sheet(instructions), inputs.div_ceil(I::Block::PER_WORD));
         let panels =
-            Panels::new(instructions, self.values, shape, [self.taps() * inputs, inputs, 1]);
+            Panels::new(instructions, [outputs, self.taps(), inputs], |block, tap, words| {
+                let start = words.len();
+                words.resize(start + count * I::PANEL, Lanes::ZERO);
+                let words: &mut [u32] = bytemuck::cast_slice_mut(&mut words[start..]);
+                for (lane, output) in (0..I::PANEL * LANES).zip(block * LANES..outputs) {
+                    let row: &[u32] = bytemuck::cast_slice(weights.row(output * self.taps() + tap));
+                    izip!(words.chunks_exact_mut(I::PANEL * LANES), row)
+                        .for_each(|(words, &own)| words[lane] = own);
+                }
+            });
         let (extent, blocks, taps) =
             (x.extent.after(window), blocks::<I>(outputs), window.taps(x.extent.length));
         let mut y = Sheet::new(extent.clone(), blocks);
@@ -163,9 +182,16 @@ impl Kernel<'_> {
         length: usize,
     ) -> Sheet<I::Block> {
         let Self { inputs, outputs, window, .. } = *self;
-        let shape = [inputs, self.taps(), outputs];
-        let panels =
-            Panels::new(instructions, self.values, shape, [1, inputs, self.taps() * inputs]);
+        let weights = self.sheet(instructions);
+        let panels = Panels::new(
+            instructions,
+            [inputs, self.taps(), outputs],
+            #[inline(always)]
+            |block, tap, words| {
+                let rows = (0..outputs).map(|output| output * self.taps() + tap).collect_vec();
+                transpose(&weights, &rows, block..block + I::PANEL, words);
+            },
+        );
         let (blocks, taps, stride) =
             (blocks::<I>(inputs), window.taps(length), window.stride as usize);
         let mut dx = Sheet::new(dy.extent.before(window, length), blocks);
@@ -247,75 +273,6 @@ impl Kernel<'_> {
         let padded = bytemuck::cast_slice::<_, f32>(&sums).chunks(blocks * LANES);
         padded.map(|row| &row[..self.inputs]).collect_vec().concat()
     }
-
-    /// As [`Self::forward`], for the network's own input. That keeps 32 bits.
-    pub fn forward_input<I: Instructions>(
-        &self,
-        instructions: I,
-        x: &Input,
-    ) -> (Sheet<I::Block>, Moments) {
-        let (extent, blocks) = (x.extent.after(self.window), blocks::<I>(self.outputs));
-        let tap = |tap| {
-            Lanes::channels(blocks, self.outputs, |output| self.values[output * self.taps() + tap])
-        };
-        let by_tap = (0..self.taps()).map(tap).collect_vec();
-        let weights = iproduct!(0..blocks, &by_tap).map(|(block, own)| own[block]).collect_vec();
-        let mut y = Sheet::new(extent.clone(), blocks);
-        let moments = y.fill(
-            instructions,
-            2,
-            #[inline(always)]
-            |places, rows, moments| {
-                for (&place, row) in izip!(places, rows.chunks_exact_mut(blocks)) {
-                    let (window, weight) = (x.window(place), extent.weight(place));
-                    for (block, (own, weights)) in
-                        izip!(row, weights.chunks_exact(window.len())).enumerate()
-                    {
-                        let mut sum = Lanes::ZERO;
-                        for (&weight, &value) in izip!(weights, window) {
-                            sum += weight * value;
-                        }
-                        *own = Block::put(sum);
-                        add_moments(moments, block, own, weight);
-                    }
-                }
-            },
-        );
-        (y, moments)
-    }
-
-    /// As [`Self::gradient`], for the same.
-    pub fn input_gradient<I: Instructions>(
-        &self,
-        instructions: I,
-        x: &Input,
-        dy: &Sheet<I::Block>,
-    ) -> Vec<f32> {
-        let sums = sum_over_rows(
-            instructions,
-            &dy.extent,
-            WORDS,
-            dy.blocks * self.taps(),
-            #[inline(always)]
-            |places, sums| {
-                let mut own = vec![Lanes::ZERO; sums.len()];
-                for &place in places {
-                    let window = x.window(place);
-                    for (block, sums) in izip!(dy.at(place), own.chunks_exact_mut(window.len())) {
-                        let gradient = block.get();
-                        for (sum, &value) in izip!(sums, window) {
-                            *sum += gradient * value;
-                        }
-                    }
-                }
-                izip!(sums, own).for_each(|(sum, own)| *sum += own);
-            },
-        );
-        let weight = |(output, tap): (usize, usize)| {
-            sums[output / LANES * self.taps() + tap].0[output % LANES]
-        };
-        iproduct!(0..self.outputs, 0..self.taps()).map(weight).collect()
-    }
 }
 
 /// Appends words that run along these rows, for each of these blocks in turn.
@@ -337,7 +294,7 @@ fn transpose<B: Block>(
 }
 
 /// Each thread adds an equal part of the rows, so many at a time, to `size` sums of its own.
-fn sum_over_rows<I: Instructions>(
+pub fn sum_over_rows<I: Instructions>(
     instructions: I,
     extent: &Extent,
     at_once: usize,
@@ -364,37 +321,4 @@ fn sum_over_rows<I: Instructions>(
         }
     });
     total
-}
-
-/// A network's own input, padded for its first convolution.
-pub struct Input {
-    extent: Extent,
-    window: Window,
-    /// Trace after trace, and then the blank one.
-    values: Vec<f32>,
-    width: usize,
-}
-
-impl Input {
-    pub fn new(batch: &[f32], length: usize, window: Window) -> Self {
-        assert_eq!(window.dilation, 1, "a first convolution reads neighbours");
-        let lives = batch
-            .chunks(length)
-            .map(|trace| trace.iter().rposition(|&own| own != 0.0).map_or(0, |last| last + 1));
-        let (extent, width) = (
-            Extent::new(length, lives.collect_vec().into_iter()),
-            length + 2 * window.kernel as usize,
-        );
-        let mut values = vec![0.0; (extent.traces() + 1) * width];
-        for (padded, trace) in izip!(values.chunks_mut(width), batch.chunks(length)) {
-            padded[window.taps(length).left..][..length].copy_from_slice(trace);
-        }
-        Self { extent, window, values, width }
-    }
-
-    #[inline(always)]
-    fn window(&self, (trace, position): Place) -> &[f32] {
-        &self.values[trace * self.width + position * self.window.stride as usize..]
-            [..self.window.kernel as usize]
-    }
 }

@@ -35,11 +35,18 @@ fn each<T: Copy + Default>(value: impl Fn(usize) -> T) -> [T; LANES] {
     all
 }
 
+/// Keeps the compiler from making vectors across a row's blocks, by gathering, instead of within each.
+#[inline(always)]
+fn stand_apart() {
+    std::hint::black_box(());
+}
+
 impl Block for Lanes {
     const PER_WORD: usize = 1;
 
     #[inline(always)]
     fn get(&self) -> Lanes {
+        stand_apart();
         *self
     }
 
@@ -59,12 +66,14 @@ impl Block for Halves {
 
     #[inline(always)]
     fn get(&self) -> Lanes {
+        stand_apart();
         Lanes::of(|lane| f32::from_bits(u32::from(self.0[lane]) << 16))
     }
 
     /// To the nearest, and a tie to the even one.
     #[inline(always)]
     fn put(lanes: Lanes) -> Self {
+        stand_apart();
         let round = |bits: u32| (bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16;
         Self(each(|lane| round(lanes.0[lane].to_bits())))
     }

@@ -5,6 +5,7 @@ mod lanes;
 mod pointwise;
 mod product;
 mod sheet;
+mod stem;
 mod tape;
 mod taps;
 #[cfg(test)]

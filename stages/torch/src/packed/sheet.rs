@@ -4,9 +4,9 @@
 //! nothing but padding. So each trace keeps only its live positions, and one blank trace stands for all
 //! the rest. The gradient of a blank position is the sum over all that it stands for.
 
-use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::{Mutex, MutexGuard};
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -107,9 +107,10 @@ impl Extent {
     }
 }
 
-thread_local! {
-    /// The memory of sheets that were dropped. New memory would have to be cleared first.
-    static SPARE: RefCell<Vec<Vec<Lanes>>> = RefCell::default();
+/// The memory of sheets that were dropped. New memory would have to be cleared first.
+fn spare() -> MutexGuard<'static, Vec<Vec<Lanes>>> {
+    static SPARE: Mutex<Vec<Vec<Lanes>>> = Mutex::new(Vec::new());
+    SPARE.lock().expect("nothing panics under this lock")
 }
 
 /// A row of channels for each position of an extent, and one of zeros.
@@ -123,7 +124,7 @@ pub struct Sheet<B> {
 
 impl<B> Drop for Sheet<B> {
     fn drop(&mut self) {
-        SPARE.with_borrow_mut(|spare| spare.push(std::mem::take(&mut self.memory)));
+        spare().push(std::mem::take(&mut self.memory));
     }
 }
 
@@ -136,12 +137,13 @@ impl<B: Block> Sheet<B> {
     /// Its rows hold anything until they are filled.
     pub fn new(extent: Extent, blocks: usize) -> Self {
         let size = ((extent.rows() + 1) * blocks).div_ceil(B::PER_WORD);
-        let mut memory = SPARE.with_borrow_mut(|spare| {
+        let mut memory = {
+            let mut spare = spare();
             let fitting = spare
                 .iter()
                 .position_min_by_key(|own| (own.len() < size, own.len().abs_diff(size)));
             fitting.map(|place| spare.swap_remove(place)).unwrap_or_default()
-        });
+        };
         if memory.len() < size {
             memory = bytemuck::zeroed_vec(size + size / 8);
         }

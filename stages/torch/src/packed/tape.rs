@@ -6,11 +6,12 @@ use itertools::{Itertools, izip};
 use rayon::prelude::*;
 use tch::{Device, Kind, Tensor};
 
-use super::conv::{Input, Kernel, Moments};
+use super::conv::{Kernel, Moments};
 use super::lanes::{Block, LANES, Lanes};
 use super::pointwise::{self, Term};
 use super::product::Instructions;
 use super::sheet::{Extent, Sheet, blocks};
+use super::stem::Input;
 use crate::layers::{Conv, Norm};
 use crate::pass::{Gradients, Mode, Pass};
 use crate::shim::floats;
@@ -227,13 +228,14 @@ impl<I: Instructions> Tape<I> {
                 let weights = match *source {
                     Source::Input => kernel.input_gradient(self.instructions, &self.input, dy),
                     Source::Step(source) => {
-                        let x = self.made[source].output();
-                        parts[source].push(Rc::new(kernel.backward(
-                            self.instructions,
-                            dy,
-                            x.extent.length,
-                        )));
-                        kernel.gradient(self.instructions, x, dy)
+                        let (x, instructions) = (self.made[source].output(), self.instructions);
+                        // The second has small parts, which fill the gaps that the first leaves.
+                        let (weights, dx) = rayon::join(
+                            || kernel.gradient(instructions, x, dy),
+                            || kernel.backward(instructions, dy, x.extent.length),
+                        );
+                        parts[source].push(Rc::new(dx));
+                        weights
                     }
                 };
                 gradients.extend(

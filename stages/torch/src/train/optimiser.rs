@@ -1,8 +1,13 @@
 //! Adam and Adamax as Keras has them, over one flat buffer.
 
+use itertools::izip;
+use rayon::prelude::*;
 use tch::{Kind, Tensor};
 
+use crate::shim::{floats, floats_mut};
+
 const SECOND_DECAY: f64 = 0.999;
+const CHUNK: usize = 1 << 16;
 const EPSILON: f64 = 1e-8;
 
 #[derive(Clone, Copy)]
@@ -44,12 +49,43 @@ impl Optimiser {
         [&self.first, &self.second]
     }
 
-    /// The coefficients are a tensor, so that a recorded step sees their current values. The
-    /// gradient's memory serves as scratch space.
+    /// The coefficients are a tensor, so that a recorded step sees their current values.
     pub fn update(&mut self, mut gradient: Tensor, coefficients: &Tensor) {
         if let Some(decay) = &self.decay {
             let _ = gradient.addcmul_(decay, &self.parameters);
         }
+        if !gradient.device().is_cuda() {
+            return self.update_in_one_pass(&gradient, coefficients);
+        }
+        self.update_by_tensors(gradient, coefficients);
+    }
+
+    /// On a CPU each pass over the buffers costs more than its arithmetic.
+    fn update_in_one_pass(&mut self, gradient: &Tensor, coefficients: &Tensor) {
+        let (rule, [rate, share]) = (self.rule, [0, 1].map(|n| floats(coefficients)[n]));
+        let [parameters, first, second] = [&mut self.parameters, &mut self.first, &mut self.second]
+            .map(|own| floats_mut(own).par_chunks_mut(CHUNK));
+        (parameters, first, second, floats(gradient).par_chunks(CHUNK)).into_par_iter().for_each(
+            |(parameters, first, second, gradient)| {
+                for (parameter, first, second, &gradient) in
+                    izip!(parameters, first, second, gradient)
+                {
+                    *first += (gradient - *first) * share;
+                    *second = match rule {
+                        Rule::Adam => {
+                            *second + (gradient * gradient - *second) * (1.0 - SECOND_DECAY) as f32
+                        }
+                        Rule::Adamax => gradient.abs().max(*second * SECOND_DECAY as f32),
+                    };
+                    let size = if let Rule::Adam = rule { second.sqrt() } else { *second };
+                    *parameter += *first / (size + EPSILON as f32) * rate;
+                }
+            },
+        );
+    }
+
+    /// The gradient's memory serves as scratch space.
+    fn update_by_tensors(&mut self, mut gradient: Tensor, coefficients: &Tensor) {
         let _ = self.first.lerp_tensor_(&gradient, &coefficients.get(1));
         let mut size = match self.rule {
             Rule::Adam => {
@@ -71,14 +107,19 @@ impl Optimiser {
 mod tests {
     use super::*;
 
+    /// In both forms, which must agree.
     fn after_two_steps(rule: Rule) -> f64 {
-        let weight = Tensor::from_slice(&[1.0f32]);
-        let mut optimiser = Optimiser::new(rule, weight.shallow_clone(), None);
-        for (step, gradient) in [(1, 2.0f32), (2, -1.0)] {
-            let coefficients = Tensor::from_slice(&rule.coefficients(step, 0.1, 0.9));
-            optimiser.update(Tensor::from_slice(&[gradient]), &coefficients);
-        }
-        weight.double_value(&[0])
+        let [fused, plain] = [Optimiser::update, Optimiser::update_by_tensors].map(|update| {
+            let weight = Tensor::from_slice(&[1.0f32]);
+            let mut optimiser = Optimiser::new(rule, weight.shallow_clone(), None);
+            for (step, gradient) in [(1, 2.0f32), (2, -1.0)] {
+                let coefficients = Tensor::from_slice(&rule.coefficients(step, 0.1, 0.9));
+                update(&mut optimiser, Tensor::from_slice(&[gradient]), &coefficients);
+            }
+            weight.double_value(&[0])
+        });
+        assert!((fused - plain).abs() < 1e-6);
+        fused
     }
 
     #[test]
