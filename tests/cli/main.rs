@@ -3,6 +3,7 @@
 mod caching;
 mod code;
 mod commands;
+mod defenses;
 mod editing;
 mod explaining;
 mod faults;

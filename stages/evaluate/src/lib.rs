@@ -20,6 +20,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<metrics::closed_world::ClosedWorld>(),
         Kind::of::<metrics::open_world::OpenWorld>(),
         Kind::of::<metrics::overhead::Overhead>(),
+        Kind::of::<metrics::bayes_bound::BayesBound>(),
         Kind::of::<metrics::attribution::Attribution>(),
     ]
 }

@@ -28,7 +28,7 @@ const NONE: [&str; 2] = ["", ""];
 /// The numbers of a detail that say which model a row is of.
 pub const MODELS: [&str; 3] = ["problem", "member", "choice"];
 
-const DEFINITIONS: [(&str, &str); 24] = [
+const DEFINITIONS: [(&str, &str); 28] = [
     ("accuracy", "The share of test samples whose first guess is right."),
     ("top_", "The share whose class is among so many first guesses."),
     ("two_tpr", "The share of monitored visits that are answered as any monitored site."),
@@ -48,6 +48,13 @@ const DEFINITIONS: [(&str, &str); 24] = [
         "time_overhead",
         "The time added, over the original time. It runs to the last real cell unless the name says otherwise.",
     ),
+    (
+        "error_bound",
+        "The least error of any attack on these features, in the limit of many samples.",
+    ),
+    ("nearest_error", "The leave-one-out error of the nearest neighbour, averaged over classes."),
+    ("epsilon", "The error bound over the error of guessing. At 100% nothing leaks."),
+    ("best_accuracy", "The accuracy of knowing each distinct trace's commonest site."),
     (
         "mean_tpr",
         "The share of a user's queries that are attributed to the user, averaged over users.",

@@ -1,6 +1,7 @@
 //! What is measured. Rates keep their counts, and the problems of a split are pooled.
 
 pub mod attribution;
+pub mod bayes_bound;
 pub mod closed_world;
 mod confusion;
 pub mod open_world;

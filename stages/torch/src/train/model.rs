@@ -45,8 +45,18 @@ impl<N: Network> Model<'_, N> {
         let pass = Pass::new(&self.layout, weights, self.hardware, Mode::Test);
         // A GPU is fastest when it has much to do. A CPU pays once a batch for the blank trace and for
         // laying out the weights.
-        let batches = rows.split(if rows.device().is_cuda() { 512 } else { 64 }, 0);
-        let logits: Vec<_> = batches.iter().map(|rows| self.logits(&pass, rows)).collect();
+        let is_gpu = rows.device().is_cuda();
+        let size = if is_gpu { 256 } else { 64 };
+        // cuDNN plans for each new size, which takes longer than thousands of rows.
+        let fill = |rows: &Tensor| {
+            if is_gpu {
+                rows.constant_pad_nd([0, size - rows.size()[0]])
+            } else {
+                rows.shallow_clone()
+            }
+        };
+        let logits = |rows: &Tensor| self.logits(&pass, &fill(rows)).narrow(0, 0, rows.size()[0]);
+        let logits: Vec<_> = rows.split(size, 0).iter().map(logits).collect();
         Tensor::cat(&logits, 0).softmax(1, Kind::Float)
     }
 

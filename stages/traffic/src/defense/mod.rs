@@ -1,7 +1,14 @@
 //! Simulated defenses. Each keeps a trace's id, and flags the cells that it adds.
 
+pub mod buflo;
+pub mod dynaflow;
+pub mod front;
+pub mod maybenot;
 pub mod none;
+pub mod regulator;
 pub mod tamaraw;
+#[cfg(test)]
+mod tests;
 pub mod wtf_pad;
 
 use anyhow::{Result, ensure};
@@ -48,6 +55,14 @@ fn emit(defended: &mut Vec<Cell>, cell: Cell) -> Result<()> {
     ensure!(defended.len() < MAX_CELLS, "the defense makes it longer than {MAX_CELLS} cells");
     defended.push(cell);
     Ok(())
+}
+
+/// What a slot sends: the first `unsent` cell if that is due and goes its way, or else a dummy.
+fn carry(unsent: &mut &[Cell], time_ns: i64, direction: Direction) -> Cell {
+    let is_due =
+        unsent.first().is_some_and(|next| next.direction == direction && next.time_ns <= time_ns);
+    let carried = is_due.then(|| unsent.split_off_first()).flatten();
+    Cell { dummy: carried.is_none_or(|cell| cell.dummy), ..Cell::real(time_ns, direction) }
 }
 
 fn nanoseconds(milliseconds: f64) -> i64 {

@@ -1,7 +1,5 @@
 //! `defense.tamaraw`.
 
-use std::collections::VecDeque;
-
 use anyhow::Result;
 use pipe_data::{Cell, Direction, Random, Rng, Traces};
 use pipe_engine::{Input, Job, Stage};
@@ -10,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use super::{Both, emit, nanoseconds};
+use super::{Both, carry, emit, nanoseconds};
 
 /// Tamaraw (Cai et al., 2014) sends at a fixed rate in each direction, and pads each direction's
 /// count to a multiple. The defaults are those of Gong's simulator.
@@ -95,10 +93,10 @@ impl Schedule {
             Strategy::Pessimistic => Direction::Out,
             Strategy::Optimistic => direction,
         };
-        let mut unsent = Both::<VecDeque<&Cell>>::default();
-        for cell in &cells[1..] {
-            unsent[queue(cell.direction)].push_back(cell);
-        }
+        let queues = Both::from_fn(|side| {
+            Vec::from_iter(cells[1..].iter().copied().filter(|cell| queue(cell.direction) == side))
+        });
+        let mut unsent = Both::from_fn(|side| &queues[side][..]);
         let mut defended = Vec::with_capacity(2 * cells.len());
         defended.push(cells[0]);
         let mut count = Both::from_fn(|direction| usize::from(direction == cells[0].direction));
@@ -106,12 +104,7 @@ impl Schedule {
 
         while !(unsent.outgoing.is_empty() && unsent.incoming.is_empty()) {
             let direction = earlier(slot);
-            let time_ns = slot[direction];
-            let waiting = &mut unsent[queue(direction)];
-            let due = |next: &&Cell| next.direction == direction && next.time_ns <= time_ns;
-            let dummy =
-                !waiting.front().is_some_and(due) || waiting.pop_front().is_some_and(|c| c.dummy);
-            emit(&mut defended, Cell { dummy, ..Cell::real(time_ns, direction) })?;
+            emit(&mut defended, carry(&mut unsent[queue(direction)], slot[direction], direction))?;
             slot[direction] += self.interval_ns[direction];
             count[direction] += 1;
         }

@@ -1,0 +1,100 @@
+//! `defense.front`.
+
+use anyhow::Result;
+use itertools::Itertools;
+use pipe_data::{Cell, Direction, NANOS_PER_SECOND, Random, Rng, Traces};
+use pipe_engine::{Input, Invalid, Job, Stage};
+use rand::RngExt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+/// FRONT (Gong and Wang, 2020) adds a random number of dummies to the start of each trace, and delays
+/// nothing.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Front {
+    /// The traces to defend.
+    traces: Input<Traces>,
+    /// The budgets of a published setting.
+    #[serde_inline_default(Preset::Ft1)]
+    preset: Preset,
+    /// N_c: the client draws fewer dummies than this.
+    #[schemars(range(min = 2, max = 1_000_000))]
+    client_budget: Option<usize>,
+    /// N_s: the same for the server.
+    #[schemars(range(min = 2, max = 1_000_000))]
+    server_budget: Option<usize>,
+    /// W_min: the least scale of the dummies' Rayleigh distribution.
+    #[serde_inline_default(1.0)]
+    #[schemars(range(min = 0, max = 3600))]
+    min_window_s: f64,
+    /// W_max: the greatest.
+    #[serde_inline_default(14.0)]
+    #[schemars(range(min = 0, max = 3600))]
+    max_window_s: f64,
+    #[serde(flatten)]
+    random: Random,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+enum Preset {
+    /// 1,700 a side.
+    #[serde(rename = "ft-1")]
+    Ft1,
+    /// 2,500 a side.
+    #[serde(rename = "ft-2")]
+    Ft2,
+    /// 5,000 a side.
+    #[serde(rename = "wfdefproxy")]
+    WfDefProxy,
+}
+
+impl Stage for Front {
+    const KIND: &str = "defense.front";
+    type Output = Traces;
+
+    fn settle(&mut self) -> Result<(), Invalid> {
+        (self.client_budget, self.server_budget) = self.budgets().map(Some).into();
+        let are_in_order = self.min_window_s <= self.max_window_s;
+        Invalid::unless(are_in_order, "min_window_s", "`min_window_s` is above `max_window_s`")
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        self.traces.open()?.meeting(super::NEEDS)?.map(job, |sample, cells| {
+            Ok(self.defend(cells, &mut self.random.rng::<Self>(&sample.id)))
+        })
+    }
+}
+
+impl Front {
+    fn budgets(&self) -> [usize; 2] {
+        [self.client_budget, self.server_budget]
+            .map(|own| own.unwrap_or([1700, 2500, 5000][self.preset as usize]))
+    }
+
+    pub(super) fn defend(&self, cells: Vec<Cell>, rng: &mut Rng) -> Vec<Cell> {
+        let (mut dummies, end) = (Vec::new(), cells[cells.len() - 1].time_ns);
+        // A server that never answers has not learnt of the visit.
+        let answered =
+            cells.iter().find(|cell| cell.direction == Direction::In).map(|cell| cell.time_ns);
+        for (direction, start, budget) in
+            itertools::izip!([Direction::Out, Direction::In], [Some(0), answered], self.budgets())
+        {
+            let Some(start) = start else { continue };
+            let window =
+                rng.random_range(self.min_window_s..=self.max_window_s) * NANOS_PER_SECOND as f64;
+            for _ in 0..rng.random_range(1..budget) {
+                let time =
+                    start + (window * (-2.0 * libm::log(1.0 - rng.random::<f64>())).sqrt()) as i64;
+                dummies.extend(
+                    (time <= end).then_some(time << 1 | i64::from(direction == Direction::In)),
+                );
+            }
+        }
+        dummies.sort_unstable();
+        let dummies =
+            dummies.into_iter().map(|own| Cell::dummy(own >> 1, Direction::of_sign(own & 1 == 0)));
+        cells.into_iter().merge_by(dummies, |real, dummy| real.time_ns <= dummy.time_ns).collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! What every defense promises, and small traces that can be checked by hand.
+
+use pipe_data::{Cell, Direction};
+use pipe_engine::Stage;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::buflo::Buflo;
+use super::dynaflow::DynaFlow;
+use super::front::Front;
+use super::maybenot::Maybenot;
+use super::regulator::RegulaTor;
+use crate::notation::{any_trace, read, rng, seeded, write};
+
+/// It pads once, 20 ms after each real cell that it sends.
+fn echo() -> maybenot::Machine {
+    use maybenot::action::Action;
+    use maybenot::dist::{Dist, DistType};
+    use maybenot::event::Event;
+    use maybenot::state::{State, Trans};
+    let mut state =
+        State::new(enum_map::enum_map! { Event::NormalSent => vec![Trans(0, 1.0)], _ => vec![] });
+    let timeout = Dist { dist: DistType::Uniform { low: 2e4, high: 2e4 }, start: 0.0, max: 0.0 };
+    state.action =
+        Some(Action::SendPadding { bypass: false, replace: false, timeout, limit: None });
+    maybenot::Machine::new(0, 0.0, 0, 0.0, vec![state]).unwrap()
+}
+
+fn stage<S: Stage>(mut params: Value) -> S {
+    params["traces"] = json!("");
+    let mut stage: S = serde_json::from_value(params).unwrap();
+    stage.settle().unwrap();
+    stage
+}
+
+#[test]
+fn buflo_sends_both_ways_in_every_period() {
+    let defend = |params| write(&stage::<Buflo>(params).defend(&read("0+ 1- 2-")).unwrap());
+    assert_eq!(defend(json!({})), "(0-) 0+ 20- (20+) 40- (40+)");
+    assert!(defend(json!({ "min_duration_s": 0.06 })).ends_with("40- (40+) (60-) (60+)"));
+}
+
+#[test]
+fn dynaflow_keeps_one_queue_switches_and_ends_on_a_power() {
+    let dynaflow: DynaFlow =
+        stage(json!({ "growth": 2, "switch_points": [2], "spacings_ms": [1, 10] }));
+    let defended = dynaflow.defend(&read("0+ 1- 2+ 3-")).unwrap();
+    assert_eq!(write(&defended), "0+ 12- (24-) (34-) 44+ 54- (64-) (74-)");
+}
+
+#[test]
+fn regulator_opens_slowly_and_then_surges() {
+    let params = |resend| json!({ "rate_per_s": 100, "decay": 1, "budget": 1, "upload_ratio": 99, "resend_opening": resend });
+    let defend = |resend| {
+        write(
+            &stage::<RegulaTor>(params(resend))
+                .defend(&read("0+ 50- 60- 250-"), &mut rng(0))
+                .unwrap(),
+        )
+    };
+    assert_eq!(defend(true), "(0-) (0+) (100-) 250- 260- 270- 1770+");
+    assert_eq!(defend(false), "(0-) (0+) 100- 250- 270- 1770+");
+}
+
+#[test]
+fn fronts_dummies_follow_rayleigh_from_each_sides_start() {
+    let front: Front = stage(json!({ "min_window_s": 2, "max_window_s": 2 }));
+    let all = Vec::from_iter(
+        (0..40).flat_map(|seed| front.defend(read("0+ 9000- 99000-"), &mut rng(seed))),
+    );
+    for (side, start) in [(Direction::Out, 0.0), (Direction::In, 9.0)] {
+        let times = Vec::from_iter(
+            all.iter().filter(|c| c.dummy && c.direction == side).map(Cell::seconds),
+        );
+        let mean = times.iter().sum::<f64>() / times.len() as f64 - start;
+        assert!((mean - 2.0 * std::f64::consts::FRAC_PI_2.sqrt()).abs() < 0.03, "{mean}");
+        assert!(times.len().abs_diff(40 * 850) < 9000);
+    }
+}
+
+#[test]
+fn maybenot_runs_each_ends_machines_to_their_end() {
+    let defend = |tail, machines| {
+        write(
+            &stage::<Maybenot>(json!({ "tail": tail }))
+                .defend(&read("0- 5+ 100-"), &machines, 1)
+                .unwrap(),
+        )
+    };
+    assert_eq!(defend(true, [vec![echo()], vec![]]), "0- 5+ (25+) 100-");
+    assert_eq!(defend(true, [vec![], vec![echo()]]), "0- 5+ (20-) 100- (120-)");
+    assert_eq!(defend(false, [vec![], vec![echo()]]), "0- 5+ (20-) 100-");
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn each_real_cell_is_sent_once_and_never_early(cells in any_trace(), seed: u64, switch: bool) {
+        let quirks = json!({ "resend_opening": switch, "resample_uploads": switch });
+        let all = [
+            stage::<Front>(json!({})).defend(cells.clone(), &mut rng(seed)),
+            stage::<RegulaTor>(quirks).defend(&cells, &mut rng(seed)).unwrap(),
+            stage::<Buflo>(json!({})).defend(&cells).unwrap(),
+            stage::<DynaFlow>(json!({})).defend(&cells).unwrap(),
+            stage::<Maybenot>(json!({ "tail": switch })).defend(&cells, &[vec![echo()], vec![echo()]], seed).unwrap(),
+        ];
+        for (defended, side) in itertools::iproduct!(&all, [Direction::Out, Direction::In]) {
+            prop_assert!(defended.is_sorted_by_key(|cell| cell.time_ns));
+            let times = |all: &[Cell]| Vec::from_iter(all.iter().filter(|c| !c.dummy && c.direction == side).map(|c| c.time_ns));
+            let (sent, made) = (times(defended), times(&cells));
+            prop_assert!(sent.len() == made.len() && sent.iter().zip(&made).all(|(sent, made)| sent >= made));
+        }
+    }
+}
