@@ -22,7 +22,13 @@ impl Registry {
             })
         });
         let stage = json!({ "$ref": "#/definitions/stage" });
-        let table = |values: &Value, doc: &str| json!({ "type": "object", "additionalProperties": values, "description": doc });
+        let table = |values: &Value, doc: &str| {
+            json!({
+                "type": "object",
+                "additionalProperties": values,
+                "description": doc,
+            })
+        };
         let list = |items: &str, doc: &str| json!({ "type": "array", "items": { "type": items }, "description": doc });
         json!({
             "$schema": "http://json-schema.org/draft-07/schema#",

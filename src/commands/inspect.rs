@@ -45,7 +45,13 @@ pub fn inspect(args: &args::Inspect) -> Result<(), Failure> {
     let (notes, warnings) = (&finished.said.notes, &finished.said.warnings);
     if args.json {
         let facts = Value::from_iter(facts.into_iter().map(|(name, value)| (name, value.clone())));
-        let all = json!({ "facts": facts, "spreads": survey.spreads, "notes": notes, "warnings": warnings, "manifest": lines });
+        let all = json!({
+            "facts": facts,
+            "spreads": survey.spreads,
+            "notes": notes,
+            "warnings": warnings,
+            "manifest": lines,
+        });
         return Ok(terminal::print(&format!("{all:#}"))?);
     }
     let mut parts =

@@ -4,6 +4,7 @@ use insta::assert_snapshot;
 
 use crate::lab::Lab;
 
+/// The machine pads once after each cell.
 const DEFENDING: &str = r#"
 [stages]
 traces = { kind = "traffic.synthetic", sites = 4, per_site = 12, unmonitored = 5, objects = 4 }
@@ -17,7 +18,7 @@ each.front = { kind = "defense.front" }
 each.regulator = { kind = "defense.regulator" }
 each.buflo = { kind = "defense.buflo", min_duration_s = 10 }
 each.dynaflow = { kind = "defense.dynaflow", preset = "one" }
-each.maybenot = { kind = "defense.maybenot", client = "02eNpjYEAHjIyMMGbHZQcUGotaINFgD+cDAJbsA/s=" } # pads once after each cell
+each.maybenot = { kind = "defense.maybenot", client = "02eNpjYEAHjIyMMGbHZQcUGotaINFgD+cDAJbsA/s=" }
 "#;
 
 #[test]

@@ -58,7 +58,8 @@ fn specimens() -> Vec<Specimen> {
         (path.rsplit('/').next().unwrap().to_owned(), std::fs::read(lab.path(path)).unwrap())
     };
     let files = "wang/0-0 gong/0-0.cell k-fp/Alexa_Monitored/0_0 maybenot/0/0.log circpad/0-0.trace pcap/0-0.pcap \
-                 pcapng/0-0.pcapng wflib-fortran.npz awf.npz var-cnn/all_closed_world.npz gtt23-plain.hdf5 gtt23-lz4.hdf5";
+                 pcapng/0-0.pcapng wflib-fortran.npz awf.npz var-cnn/all_closed_world.npz \
+                 gtt23-plain.hdf5 gtt23-lz4.hdf5";
     let mut all =
         files.split_whitespace().map(|path| ("traffic.load", vec![read(path)])).collect_vec();
     all.push(("traffic.load", vec![("a.zip".to_owned(), read("wang.zip").1)]));
@@ -91,7 +92,8 @@ fn no_damaged_file_causes_a_panic_a_hang_or_a_runaway_allocation() {
             manifest += &format!("stages.case{case} = {{ kind = '{kind}', path = '{case}' }}\n");
         }
         lab.write("m.toml", manifest);
-        let limited = "ulimit -d 3000000; RAYON_NUM_THREADS=2 exec timeout 120 \"$0\" run m.toml -j2 --json --cache cache";
+        let limited = "ulimit -d 3000000; \
+                       RAYON_NUM_THREADS=2 exec timeout 120 \"$0\" run m.toml -j2 --json --cache cache";
         let mut command = Command::new("sh");
         let output = command
             .args(["-c", limited, env!("CARGO_BIN_EXE_pipe")])

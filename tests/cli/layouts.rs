@@ -35,7 +35,9 @@ fn every_layout_loads_to_the_same_traces() {
 #[test]
 fn respellings_leave_the_results_byte_for_byte_the_same() {
     type Spelling = (&'static str, fn(f64, &str) -> String);
-    let spellings: [Spelling; 8] = [
+    let spellings: [Spelling; 10] = [
+        ("Dir\tTime\n", |time, sign| format!("{sign}\t{time}\n")),
+        (",timestamp,packet note,direction,size\n", |time, sign| format!("7,{time},,{sign},543\n")),
         ("", |time, sign| format!("{time}\t{sign}\n")),
         ("\u{feff}Time,Direction\r\n", |time, sign| format!("{time},{sign}\r\n")),
         ("My crawl\n\nTIME;DIR\n", |time, sign| format!("{time};{sign}\n\n").replace('.', ",")),

@@ -10,11 +10,13 @@ const LOADING: &str = "stages.log = { kind = 'queries.load', path = 'log' }";
 /// One user's two searches in each layout, with the options that it needs.
 pub const LAYOUTS: [(&str, &[u8]); 14] = [
     ("", b"1\tyak, \"wool\"\t2006-03-02 07:17:12\n1\tzebra\t2006-03-21 19:00:00\n"),
-    ("", b"Searches\n\nTime,User ID,Query,Note\n3/2/06 7:17:12 AM,1,\"yak, \"\"wool\"\"\",\"a\nb\"\n,,,\n3/21/06 7:00 PM,1,zebra,\n"),
+    ("", b"Searches\n\nTime,User ID,Query,Note\n\
+          3/2/06 7:17:12 AM,1,\"yak, \"\"wool\"\"\",\"a\nb\"\n,,,\n3/21/06 7:00 PM,1,zebra,\n"),
     ("", b"user;date;time;query\r1;02/03/2006;07:17:12;\"yak, \"\"wool\"\"\"\r1;21/03/2006;19:00;zebra\r"),
-    ("", b"user\tquery\ttimestamp\n1\t\"yak, \"\"wool\"\"\"\t1141283832\n1\tzebra\t1142967600000\n"),
+    ("", b"user\tquery\ttimestamp\n1\t\"yak, \"\"wool\"\"\"\t1141283832\n1.0\tzebra\t1142967600000\n"),
     (
-        "--set log.user_column=wer --set log.query_column=was --set log.time_column=wann --set log.date_format=%H%M%S_%d%m%y",
+        "--set log.user_column=wer --set log.query_column=was \
+          --set log.time_column=wann --set log.date_format=%H%M%S_%d%m%y",
         b"Wer|Was|Wann\n1|yak, \"wool\"|071712_020306\n1|zebra|190000_210306",
     ),
     ("", br#"{"uid": 1, "q": "yak, \"wool\"", "ts": "2006-03-02T08:17:12+01:00"}
@@ -23,20 +25,25 @@ pub const LAYOUTS: [(&str, &[u8]); 14] = [
     ("", b"20060302071712\t1\tyak, \"wool\"\t1\t1\thttp://a\n20060321190000\t1\tzebra\t2\t1\thttp://b\n"),
     ("", br#"[{"header": "Search", "title": "Gesucht nach: zebra", "time": "2006-03-21T19:00:00.000Z",
   "titleUrl": "https://www.google.de/search?hl=de&q=%7Aebra", "products": ["Search"], "locationInfos": []},
- {"header": "Search", "title": "Visited a", "titleUrl": "https://www.google.com/url?q=https://www.google.a/search?q=b", "time": "2006-03-05T00:00:00Z"},
- {"header": "YouTube", "title": "Searched for a", "titleUrl": "https://www.youtube.com/results?search_query=a", "time": "2006-03-04T00:00:00Z"},
+ {"header": "Search", "title": "Visited a",
+  "titleUrl": "https://www.google.com/url?q=https://www.google.a/search?q=b", "time": "2006-03-05T00:00:00Z"},
+ {"header": "YouTube", "title": "Searched for a",
+  "titleUrl": "https://www.youtube.com/results?search_query=a", "time": "2006-03-04T00:00:00Z"},
  {"header": "Search", "title": "Searched for yak, \"wool\"", "time": "2006-03-02T07:17:12Z"}]"#),
-    ("", b"[INFO] started\n[QUERY] engine=google | mode=timed | query='yak, \"wool\"' | qpm=4.870 | Thu, 02 Mar 2006 07:17:12 GMT |\n\
+    ("", b"[INFO] started\n[QUERY] engine=google | mode=timed | query='yak, \"wool\"' | qpm=4.870 | \
+          Thu, 02 Mar 2006 07:17:12 GMT |\n\
            [QUERY] engine=bing | mode=burst(i) | query='zebra' | qpm=Na | Tue, 21 Mar 2006 19:00:00 GMT |\n"),
     ("", br#"{"logs_tmn": [{"type": "query", "engine": "bing", "query": "zebra", "date": "19:00:00   3/21/2006"},
  {"type": "click", "query": "a"}, {"type": "query", "query": "yak, \"wool\"", "date": "07:17:12   3/2/2006"}]}"#),
     ("", br#""[{\"type\":\"query\",\"engine\":\"a\",\"query\":\"zebra\",\"date\":\"19:00:00   3/21/2006\"},{\"type\":\"query\",\"query\":\"yak, \\\"wool\\\"\",\"date\":\"07:17:12   3/2/2006\"}]""#),
     ("", b"1;\"yak, \"\"wool\"\"\";2006-03-02 07:17:12\n1;zebra;2006-03-21 19:00:00\n"),
-    ("", b"\"user\"\t\"query\"\t\"time\"\n1\t\"yak, \"\"wool\"\"\"\t02.03.2006 07:17:12\n1\t\"zebra\"\t21.03.2006 19:00\n"),
+    ("", b"\"user\"\t\"query\"\t\"time\"\n\
+          1\t\"yak, \"\"wool\"\"\"\t02.03.2006 07:17:12\n1\t\"zebra\"\t21.03.2006 19:00\n"),
 ];
 
 const TEXTS: &str = "import pyarrow as pa, sys\n\
-    for row in pa.ipc.open_file(sys.argv[1] + '/queries.arrow').read_all().to_pylist(): print(row['time'], ascii(row['text']))";
+    rows = pa.ipc.open_file(sys.argv[1] + '/queries.arrow').read_all().to_pylist()\n\
+    for row in rows: print(row['time'], ascii(row['text']))";
 
 #[test]
 fn every_layout_loads_to_the_same_queries() {
@@ -121,7 +128,8 @@ fn neither_inspect_nor_export_shows_a_word() {
 
 pub const FEEDS: [&str; 3] = [
     "Storms Reach North Dakota\nYaks & Zebras Meet In Paris\n",
-    "<?xml version='1.0'?><rss><channel><title>News Of Today</title><item><title>Storms Reach\n North Dakota</title></item>\
+    "<?xml version='1.0'?><rss><channel><title>News Of Today</title>\
+     <item><title>Storms Reach\n North Dakota</title></item>\
      <item><title><![CDATA[Yaks & Zebras]]> Meet In Paris</title></item></channel></rss>",
     "<feed xmlns='http://www.w3.org/2005/Atom'><entry><title>Storms Reach North Dakota</title></entry>\
      <entry><title type='text'>Yaks &amp; Zebras Meet In Paris</title></entry></feed>",
@@ -129,7 +137,8 @@ pub const FEEDS: [&str; 3] = [
 
 #[test]
 fn rss_and_atom_give_the_decoys_that_their_headlines_do() {
-    let decoys = "stages.decoys = { kind = 'obfuscate.trackmenot', queries = '@log', feed = 'feed', start = 2006-03-20, days = 2, period_s = 600 }";
+    let decoys = "stages.decoys = { kind = 'obfuscate.trackmenot', queries = '@log', feed = 'feed', \
+                  start = 2006-03-20, days = 2, period_s = 600 }";
     let lab = Lab::new(&format!("{LOADING}\n{decoys}"));
     lab.write("log", LAYOUTS[0].1);
     let outputs = FEEDS.iter().chain(&["Other News From Rome"]).map(|feed| {

@@ -106,6 +106,14 @@ fn it_picks_the_figures_that_fit() {
 }
 
 #[test]
+fn many_sites_are_ranked_even_if_their_names_are_numbers() {
+    let lab = Lab::new(EXPERIMENT);
+    lab.write_crawl(30, 10, 0);
+    lab.run("m.toml --only scale=small --only defense=none");
+    assert!(lab.read("out/figure-sites.svg").contains("site, by rank"));
+}
+
+#[test]
 fn tables_join_sort_and_total_and_a_plot_has_its_data() {
     let lab = experiment(CUSTOM);
     lab.run("m.toml");
@@ -145,7 +153,8 @@ fn users_text_stays_text_in_every_format() {
     let program = "import csv, glob, xml.dom.minidom as xml\n\
         pictures = [xml.parse(name) for name in glob.glob('out/*.svg')]\n\
         assert not any(own.getElementsByTagName('script') for own in pictures)\n\
-        texts = {t.firstChild.data.strip() for own in pictures for t in own.getElementsByTagName('text') if t.firstChild}\n\
+        nodes = [t for own in pictures for t in own.getElementsByTagName('text')]\n\
+        texts = {t.firstChild.data.strip() for t in nodes if t.firstChild}\n\
         assert {'<script>x', '=1+1x', 'a|bx', '50%_xx'} <= texts, texts\n\
         cells = [cell for name in glob.glob('out/*.csv') for row in csv.reader(open(name)) for cell in row]\n\
         print(\"'=1+1x\" in cells, [cell for cell in cells if cell.startswith('=')])";
@@ -198,7 +207,8 @@ fn a_users_heaviest_words_appear_only_on_request() {
         "[stages]\nlog = { kind = 'queries.load', path = 'log' }
         split = { kind = 'split.time', data = '@log', test = 0.3 }
         words = { kind = 'features.words', queries = '@log' }
-        model = { kind = 'learn.svm', features = '@words', split = '@split', kernel = 'linear', multiclass = 'ova', heaviest_words = 2 }
+        model = { kind = 'learn.svm', features = '@words', split = '@split', \
+                  kernel = 'linear', multiclass = 'ova', heaviest_words = 2 }
         score = { kind = 'metrics.attribution', predictions = '@model' }",
     );
     let row =

@@ -33,6 +33,8 @@ fn simulations_give_the_same_bytes_on_any_machine() {
 fn a_bad_trace_is_named_with_its_line() {
     let faults = [
         ("1-1", "0.0\t1\n0.5\t-1\n0.7\tout\n"),
+        ("1-1", "#VALUE!,1\n0.5,-1\n"),
+        ("1-1", "about 0.0,1\n0.5,-1\n"),
         ("1-1", ""),
         ("1-1", "0\t1\n250000\t-1\n"),
         ("1-1.cell", "0\t1\n"),

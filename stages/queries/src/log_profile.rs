@@ -68,9 +68,12 @@ impl Stage for LogProfile {
         for (column, name) in names.iter().enumerate() {
             let bin = bins(Measure::ALL.get(column));
             let known = all.iter().map(|own| own[column]).filter(|value| !value.is_nan());
-            let bins = known.sorted_by(f64::total_cmp).map(bin).dedup_with_count();
-            let rows = bins.map(|(users, [from, below])| {
-                vec![json!(name), json!(from), json!(below), json!(users)]
+            let known = known.sorted_by(f64::total_cmp).map(bin).collect_vec();
+            // The empty ones between too, or a figure would hide the gaps.
+            let next = |own: &[f64; 2]| (Some(own) != known.last()).then(|| bin(own[1]));
+            let rows = std::iter::successors(known.first().copied(), next).map(|own| {
+                let users = known.iter().filter(|&&other| other == own).count();
+                vec![json!(name), json!(own[0]), json!(own[1]), json!(users)]
             });
             metrics.add_rows("histograms", &["measure", "from", "below", "users"], rows);
         }

@@ -136,7 +136,10 @@ mod tests {
 
     #[test]
     fn options_add_their_columns() {
-        let options = json!({ "queries": "", "stem": true, "ngrams": 2, "length": true, "date": true, "window_hours": 5 });
+        let options = json!({
+            "queries": "", "stem": true, "ngrams": 2,
+            "length": true, "date": true, "window_hours": 5,
+        });
         let stage: Words = serde_json::from_value(options).unwrap();
         assert_eq!(
             stage.terms("Baking cakes.com"),

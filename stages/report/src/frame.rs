@@ -125,6 +125,17 @@ impl<'a> Frame<'a> {
         self.records.iter().any(|record| record.readings.contains_key(name))
     }
 
+    /// Whether all of a field's values are amounts. A site may be called 17, and is still a name.
+    pub fn is_numeric(&self, name: &str) -> bool {
+        self.records.iter().all(|own| {
+            let mut nodes = own.readings.values().filter_map(|own| own.node);
+            let is_group = self.is_detail
+                && own.labels.contains_key(name)
+                && nodes.any(|node| !node.labels.contains_key(name));
+            !is_group && (own.text(name).is_none() || own.number(name).is_some())
+        })
+    }
+
     /// The labels beyond these that it takes to tell the records apart, other than by their seeds.
     pub fn unnamed(&self, named: &[&str]) -> Vec<&'a str> {
         let all = self.records.iter().flat_map(|record| record.labels.keys().copied()).unique();

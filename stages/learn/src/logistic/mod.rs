@@ -221,7 +221,8 @@ mod tests {
         fn probabilities_are_linfas(seed: u64, sparse: bool, wordy: bool, classes in 2..5usize, cost in 0.05..5.0) {
             let data = if wordy { words } else { clouds }(seed, [100, classes], sparse);
             let [ours, theirs] = [Solver::Default, Solver::Linfa].map(|solver| {
-                let model = Params { penalty: Penalty { size: cost, standardised: false }, max_iterations: 1000, solver }.fit(&data).unwrap();
+                let penalty = Penalty { size: cost, standardised: false };
+                let model = Params { penalty, max_iterations: 1000, solver }.fit(&data).unwrap();
                 assert!(model.converged);
                 model.answers(&data.records)
             });

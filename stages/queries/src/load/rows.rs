@@ -68,6 +68,8 @@ impl Rows {
     }
 
     pub fn add(&mut self, user: &str, time: Moment, text: &str) {
+        // As pandas writes the ids of a column that had a gap.
+        let user = user.strip_suffix(".0").filter(|own| own.parse::<u64>().is_ok()).unwrap_or(user);
         self.count += 1;
         self.damaged += usize::from(!text.is_ascii() && text.contains('\u{fffd}'));
         match self.users.last_mut() {

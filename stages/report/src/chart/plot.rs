@@ -88,16 +88,8 @@ impl Plot {
             self.view.sort.as_ref().is_none_or(|name| self.y.contains(name)),
             "`sort` must be one of `y`"
         );
-        let x = match &self.x[..] {
-            [x] if frame
-                .records
-                .iter()
-                .all(|own| own.text(x).is_none() || own.number(x).is_some()) =>
-            {
-                Some(x.as_str())
-            }
-            _ => None,
-        };
+        let x =
+            self.x.iter().exactly_one().ok().map(String::as_str).filter(|x| frame.is_numeric(x));
         let usual = match (x.is_some_and(|x| frame.measures(x)), frame.is_detail) {
             (false, _) => Style::Lines,
             (true, true) => Style::Curve,

@@ -50,7 +50,12 @@ fn dynaflow_keeps_one_queue_switches_and_ends_on_a_power() {
 
 #[test]
 fn regulator_opens_slowly_and_then_surges() {
-    let params = |resend| json!({ "rate_per_s": 100, "decay": 1, "budget": 1, "upload_ratio": 99, "resend_opening": resend });
+    let params = |resend| {
+        json!({
+            "rate_per_s": 100, "decay": 1, "budget": 1, "upload_ratio": 99,
+            "resend_opening": resend,
+        })
+    };
     let defend = |resend| {
         write(
             &stage::<RegulaTor>(params(resend))
@@ -107,7 +112,8 @@ proptest! {
         ];
         for (defended, side) in itertools::iproduct!(&all, [Direction::Out, Direction::In]) {
             prop_assert!(defended.is_sorted_by_key(|cell| cell.time_ns));
-            let times = |all: &[Cell]| Vec::from_iter(all.iter().filter(|c| !c.dummy && c.direction == side).map(|c| c.time_ns));
+            let is_real = |cell: &&Cell| !cell.dummy && cell.direction == side;
+            let times = |all: &[Cell]| Vec::from_iter(all.iter().filter(is_real).map(|c| c.time_ns));
             let (sent, made) = (times(defended), times(&cells));
             prop_assert!(sent.len() == made.len() && sent.iter().zip(&made).all(|(sent, made)| sent >= made));
         }

@@ -266,7 +266,9 @@ mod tests {
             let (mut flow, mut seen, end) = (Flow::default(), HashSet::new(), "0.0.0.0:0".parse().unwrap());
             for (offset, bytes) in pieces {
                 let sequence = first.wrapping_add(offset);
-                let segment = Segment { time_ns: 0, from: end, to: end, sequence, bytes, is_syn: false, is_first: false };
+                let segment = Segment {
+                    time_ns: 0, from: end, to: end, sequence, bytes, is_syn: false, is_first: false,
+                };
                 let fresh = (offset..offset + bytes).filter(|&byte| seen.insert(byte)).count();
                 prop_assert_eq!(flow.take(&segment) as usize, fresh);
             }

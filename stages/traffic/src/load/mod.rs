@@ -3,6 +3,7 @@
 mod arrays;
 mod capture;
 mod decimal;
+mod fields;
 mod format;
 mod gtt23;
 mod names;

@@ -1,7 +1,6 @@
 //! The formats with one cell on each line: Wang's, Maybenot's and Tor's padding events.
 
 use anyhow::{Context, Result, anyhow};
-use itertools::Itertools;
 use pipe_data::{Cell, Direction, MAX_CELLS, NANOS_PER_SECOND};
 use pipe_files::Member;
 use schemars::JsonSchema;
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Format;
 use super::decimal::{plain_nanoseconds, scaled};
+use super::fields::{Columns, fields, is_words};
 use super::raw::{Oddity, Raw};
 
 const MAX_MIB: u64 = 512;
@@ -66,11 +66,13 @@ fn parse(text: &str, format: Format, unit: TimeUnit) -> Result<Raw, (usize, Stri
     let mut raw = Raw::default();
     raw.cells.reserve((text.len() / 12).min(MAX_CELLS));
     let (mut first, mut last, mut end) = (i64::MAX, i64::MIN, None);
-    let (mut rest, mut number) = (text, 0);
+    let (mut rest, mut number, mut columns) = (text, 0, None::<Columns>);
     while !rest.is_empty() {
         number += 1;
         let plain = match format {
-            Format::Wang => plain_wang(rest.as_bytes()).filter(|_| unit == TimeUnit::S),
+            Format::Wang => {
+                plain_wang(rest.as_bytes()).filter(|_| unit == TimeUnit::S && columns.is_none())
+            }
             _ => plain_event(rest.as_bytes()),
         };
         let cell = if let Some((cell, length)) = plain {
@@ -80,14 +82,19 @@ fn parse(text: &str, format: Format, unit: TimeUnit) -> Result<Raw, (usize, Stri
             let (line, next) = rest.split_once(['\n', '\r']).unwrap_or((rest, ""));
             rest = rest[line.len()..].strip_prefix("\r\n").unwrap_or(next);
             let fields = fields(line);
-            if fields.is_empty() || line.starts_with('#') {
+            if fields.is_empty() || line.starts_with('#') && is_words(&fields) {
                 continue;
             }
-            if raw.cells.is_empty() && is_heading(&fields) {
+            if raw.cells.is_empty() && columns.is_none() && is_words(&fields) {
                 raw.note(Oddity::Heading);
+                columns = Columns::of(line).filter(|_| format == Format::Wang);
                 continue;
             }
-            match read_line(&fields, format, unit).map_err(|message| (number, message))? {
+            let read = match &columns {
+                Some(columns) => columns.pick(line).and_then(|own| read_columns(&own, unit)),
+                None => read_line(&fields, format, unit),
+            };
+            match read.map_err(|message| (number, message))? {
                 Line::Cell(cell) => cell,
                 Line::OtherEvent => continue,
                 Line::End => {
@@ -192,35 +199,27 @@ fn circpad_cell(word: &[u8]) -> Option<Cell> {
     }
 }
 
-/// A comma separates fields only where nothing else does; otherwise it is a decimal point.
-fn fields(line: &str) -> Vec<&str> {
-    let split = |separates: fn(char) -> bool| {
-        let fields = line.split(separates).map(|field| field.trim_matches(['"', ',']));
-        fields.filter(|field| !field.is_empty()).collect_vec()
-    };
-    match split(|c| c.is_whitespace() || ";|".contains(c)) {
-        fields if fields.len() == 1 => split(|c| c.is_whitespace() || ";|,".contains(c)),
-        fields => fields,
-    }
-}
-
-/// Words, and not a damaged cell such as `nan 1` or `0.2x 1`.
-fn is_heading(fields: &[&str]) -> bool {
-    let is_number = |field: &str| field.parse::<f64>().is_ok();
-    let starts_as_number = fields[0].starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c));
-    let ends_as_cell = matches!(fields, [_, "1" | "+1" | "-1"]);
-    !starts_as_number && !is_number(fields[0]) && !ends_as_cell
-}
-
 fn expected(what: &str, found: &str) -> String {
     format!("expected {what}, found {:?}", String::from_iter(found.chars().take(40)))
 }
 
+/// A time, a direction and perhaps a size.
+fn read_columns(fields: &[&str], unit: TimeUnit) -> Result<Line, String> {
+    match (read_line(&fields[..2], Format::Wang, unit)?, fields.get(2)) {
+        (Line::Cell(cell), Some(text)) => {
+            let size = size(text).ok_or_else(|| expected("a size", text))?;
+            Ok(Line::Cell(Cell { size: size.unsigned_abs().max(1), ..cell }))
+        }
+        (line, _) => Ok(line),
+    }
+}
+
+fn size(text: &str) -> Option<i32> {
+    let size = scaled(text, 9).filter(|size| size % NANOS_PER_SECOND == 0);
+    size.and_then(|size| i32::try_from(size / NANOS_PER_SECOND).ok())
+}
+
 fn read_line(fields: &[&str], format: Format, unit: TimeUnit) -> Result<Line, String> {
-    let size = |text: &str| {
-        let size = scaled(text, 9).filter(|size| size % NANOS_PER_SECOND == 0);
-        size.and_then(|size| i32::try_from(size / NANOS_PER_SECOND).ok())
-    };
     let cell = match (format, fields) {
         (Format::Wang, &[_, direction]) => match size(direction) {
             Some(0) => return Ok(Line::End),
@@ -324,7 +323,8 @@ mod tests {
 
         #[test]
         fn any_text_is_a_trace_or_an_error(
-            text in "([0-9]{1,20}[.,e-]{0,2}[0-9é]{0,18}[\t ;,](-?[01]|s|rp,[0-9]{0,11}|circpad_[a-z_]{0,9})[\r\n]){0,6}",
+            text in "([0-9]{1,20}[.,e-]{0,2}[0-9é]{0,18}[\t ;,]\
+                     (-?[01]|s|rp,[0-9]{0,11}|circpad_[a-z_]{0,9})[\r\n]){0,6}",
             format in prop::sample::select(&[Format::Wang, Format::Maybenot, Format::Circpad][..]),
         ) {
             match parse(&text, format, TimeUnit::S).map(Raw::finish) {

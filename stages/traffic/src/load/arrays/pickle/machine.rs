@@ -267,7 +267,9 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn any_program_is_an_array_or_an_error(pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..24)) {
+        fn any_program_is_an_array_or_an_error(
+            pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..24),
+        ) {
             let bytes = [b"((((]]]]", &pieces.concat()[..], b"."].concat();
             if let Ok(array) = Array::pickled(bytes) {
                 let items = array.items.map(|item| item.map(|own| (own.label().is_ok(), own.numbers().is_ok())));
