@@ -77,10 +77,16 @@ fn prepare_gpu() -> Result<bool> {
     shim::prepare_gpu()
 }
 
+/// By LibTorch's own variable.
+#[cfg(target_arch = "x86_64")]
+pub fn is_limited_to_avx2() -> bool {
+    std::env::var("ATEN_CPU_CAPABILITY").is_ok_and(|own| own == "avx2")
+}
+
 /// LibTorch's own test also passes on CPUs that only emulate it.
 fn cpu_has_bfloat16() -> bool {
     #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx512bf16");
+    return is_x86_feature_detected!("avx512bf16") && !is_limited_to_avx2();
     #[cfg(not(target_arch = "x86_64"))]
     false
 }

@@ -38,12 +38,11 @@ impl Kernels {
         }
     }
 
-    /// The fastest, unless LibTorch's own are likely to be faster. Its variable limits these too.
+    /// The fastest, unless LibTorch's own are likely to be faster.
     pub fn choose(kind: Kind) -> Option<Self> {
-        let is_limited = std::env::var("ATEN_CPU_CAPABILITY").is_ok_and(|own| own == "avx2");
         Self::available(kind).into_iter().find(|own| match own {
             Self::Bfloat16(_) => !product::has_matrix_unit(),
-            Self::Avx512(_) => !is_limited,
+            Self::Avx512(_) => !crate::hardware::is_limited_to_avx2(),
             Self::Avx2(_) => true,
         })
     }
