@@ -8,7 +8,7 @@ export LIBTORCH := $(abspath $(VENV))/libtorch
 FETCH := $(VENV)/libtorch
 endif
 
-.PHONY: build demo test test-documents lint
+.PHONY: build demo wheel test test-ignored lint
 
 build: $(FETCH)
 	cargo build $(CARGO_FLAGS)
@@ -16,11 +16,14 @@ build: $(FETCH)
 demo: build
 	target/release/pipe run pipelines/openworld.toml
 
+wheel:
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir target/wheels .
+
 test: $(VENV)/tools
 	cargo test $(CARGO_FLAGS)
 
-# The tests that open reports in chromium, pdflatex and pdftotext.
-test-documents: $(VENV)/tools
+# The tests that need chromium, pdflatex, pdftotext or Slurm.
+test-ignored: $(VENV)/tools
 	cargo test $(CARGO_FLAGS) --test cli -- --ignored
 
 lint: $(VENV)/tools

@@ -73,7 +73,7 @@ class Bench:
         return timed([self.python, "-B", *arguments], self.peers)
 
 
-def timed(command: Iterable[object], folder: Path | None = None) -> Timed:
+def timed(command: Iterable[object], folder: Path | None = None, is_json: bool = True) -> Timed:
     words, start = [str(word) for word in command], time.perf_counter()
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE, stderr=log)
@@ -84,7 +84,9 @@ def timed(command: Iterable[object], folder: Path | None = None) -> Timed:
         if status:
             log.seek(0)
             raise SystemExit(f"{' '.join(words)} failed:\n{log.read()}")
-    return Timed(json.loads(printed or "null"), seconds, usage.ru_maxrss / 1024)
+    return Timed(
+        json.loads(printed) if is_json and printed else None, seconds, usage.ru_maxrss / 1024
+    )
 
 
 def medians(measure: Callable[[], Iterable[Row]], repeats: int) -> list[Row]:

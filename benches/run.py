@@ -44,19 +44,29 @@ def training(bench: Bench, per_site: int, steps: int, modes: tuple[str, ...]) ->
                 yield Row(f"Test {name}, against tuned", "traces/s", rate, peer, ours.megabytes)
 
 
+def timing_attacks(bench: Bench) -> Iterator[Row]:
+    """Eight epochs on 30 sites, tested on each one's last nine visits."""
+    for attack in ("rf", "tik-tok"):
+        options = [f"--set=data={bench.traces}", f"--only=network={attack}"]
+        ours = bench.pipe("timing.toml", *options)
+        theirs = bench.peer(HERE / "timing.py", bench.peers, bench.traces, attack).printed
+        rates = ours.node("network")["stats"]["traces_per_second"], theirs["traces_per_s"]
+        yield Row(f"Train {attack}, against tuned", "traces/s", *rates, ours.megabytes)
+        accuracies = ours.node("score")["results"]["accuracy"], theirs["accuracy"]
+        yield Row(f"Its accuracy, {attack}", "fraction", *accuracies, ours.megabytes)
+
+
 def defenses(bench: Bench) -> Iterator[Row]:
     """On one thread, as the simulators are. Only `pipe`'s time includes reading and writing."""
-    for defense in ("tamaraw", "wtf-pad", "wtf-pad-carried"):
-        checkout = bench.simulators / (
-            "WebsiteFingerprinting" if defense == "tamaraw" else "wtfpad"
-        )
+    for defense in ("tamaraw", "wtf-pad", "wtf-pad-carried", "front", "regulator", "dynaflow"):
         options = [
             f"--set=data={bench.traces}",
             "--set=traces.per_site=5",
             f"--only=defense={defense}",
         ]
         ours = bench.pipe("traffic.toml", "defense", *options, threads=1)
-        theirs = bench.peer(HERE / "simulators.py", bench.traces, checkout, defense).printed
+        theirs = bench.peer(HERE / "simulators.py", bench.traces, bench.simulators, defense).printed
+        # RegulaTor's simulator crashes on a few short traces, which only `pipe` is timed on.
         rates = [theirs["packets"] / side["seconds"] for side in (ours.node("defense"), theirs)]
         yield Row(f"Simulate {defense}", "packets/s", rates[0], rates[1], ours.megabytes)
 
@@ -117,6 +127,7 @@ JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "loading": loading,
     "readers": readers,
     "training": partial(training, per_site=10, steps=8, modes=("tuned",)),
+    "timing-attacks": timing_attacks,
     "stock-training": partial(training, per_site=10, steps=5, modes=("tuned", "stock")),
     "gpu-training": partial(training, per_site=90, steps=300, modes=("tuned",)),
 }

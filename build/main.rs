@@ -6,10 +6,7 @@ fn main() {
     for (name, digest) in code::digests(".".as_ref()) {
         println!("cargo::rustc-env=PIPE_CODE_{name}={digest}");
     }
-    for path in ["Cargo.toml", "Cargo.lock", "stages"] {
+    for path in ["Cargo.toml", "Cargo.lock", "stages", "pipelines"] {
         println!("cargo::rerun-if-changed={path}");
-    }
-    if let Ok(libtorch) = std::env::var("DEP_PIPE_TORCH_LIBTORCH") {
-        println!("cargo::rustc-link-arg-bin=pipe-torch=-Wl,-rpath,{libtorch}");
     }
 }

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use pipe_engine::{Manifest, Options, Overrides, Plan, Problems, Selection, Store, machine};
+use pipe_engine::{
+    Digest, Manifest, Options, Overrides, Plan, Problems, Selection, Store, machine,
+};
 
 /// Measures how much a privacy tool leaks.
 #[derive(Parser)]
@@ -29,6 +31,26 @@ pub enum Command {
     Runs(Runs),
     /// Compare two runs' parameters and results
     Diff(Diff),
+    /// Write a shipped experiment into pipelines/, with all that it includes
+    Init {
+        /// Such as var-cnn/table-1
+        #[arg(default_value = "openworld")]
+        name: String,
+        /// Only list the experiments
+        #[arg(long)]
+        list: bool,
+    },
+    /// Check LibTorch, the devices and the cache, and say how to mend any fault
+    Doctor(Cache),
+    /// Compute one node, as a Slurm job
+    #[command(hide = true)]
+    Job {
+        key: Digest,
+        #[arg(long)]
+        patience_s: f64,
+        #[command(flatten)]
+        cache: Cache,
+    },
     /// List the kinds of stage, or describe one
     Stages {
         /// A kind, such as defense.tamaraw
@@ -73,11 +95,15 @@ struct Changes {
     /// Keep only these labels of an axis
     #[arg(long, value_name = "AXIS=LABEL")]
     pub only: Vec<String>,
+    /// A file whose [slurm] table goes over the manifest's
+    #[arg(long, value_name = "FILE", env = "PIPE_PROFILE")]
+    profile: Option<PathBuf>,
 }
 
 impl Changes {
     fn plan(&self, manifest: &Path, stages: &[String], force: &[String]) -> Result<Plan, Problems> {
-        let overrides = Overrides { set: self.set.clone(), sweep: self.sweep.clone() };
+        let (set, sweep, profile) = (self.set.clone(), self.sweep.clone(), self.profile.clone());
+        let overrides = Overrides { set, sweep, profile };
         let selection = Selection {
             stages: stages.to_vec(),
             default_kind: pipe_report::KIND,
@@ -122,12 +148,23 @@ pub struct Run {
     /// How many nodes may run at once [default: one for each core]
     #[arg(long, short, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
+    /// Where nodes are computed
+    #[arg(long, default_value = "local", env = "PIPE_EXECUTOR")]
+    pub executor: Executor,
     /// Write the results here, instead of under results/
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// Print JSON instead of a table
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Executor {
+    /// On this machine
+    Local,
+    /// As jobs, but for the small ones
+    Slurm,
 }
 
 impl Run {

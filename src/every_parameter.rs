@@ -81,6 +81,8 @@ fn every_parameter_but_the_resources_changes_the_key() {
         let mut counts = bases.map(|base| keys(kind, param, &base));
         match counts.find(|&(valid, _)| valid > 1) {
             Some((valid, keys)) => assert_eq!(keys, if is_resource { 1 } else { valid }, "{name}"),
+            // SimAttack takes only one value of each.
+            None if ["learn.simattack: scale", "learn.simattack: weighting"].contains(&&*name) => {}
             // It decides whether `seed` may be given, so the two can only change together.
             None => {
                 assert_eq!(name, "command: random");

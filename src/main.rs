@@ -8,6 +8,7 @@ mod progress;
 mod terminal;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 use pipe_engine::{Problem, Problems, Registry};
@@ -22,8 +23,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Failure {
     /// The manifest or the command line is wrong, and nothing was run.
     Mistakes(Problems),
-    /// Some nodes failed, and have said why.
-    Nodes,
+    /// What failed has said why.
+    Said,
     Other(anyhow::Error),
 }
 
@@ -68,6 +69,13 @@ fn perform(command: Command) -> Result<(), Failure> {
         Command::Inspect(args) => commands::inspect::inspect(&args),
         Command::Runs(args) => commands::runs::runs(&args),
         Command::Diff(args) => commands::diff::diff(&args),
+        Command::Init { list: true, .. } => commands::init::list(),
+        Command::Init { name, .. } => commands::init::init(&name),
+        Command::Doctor(cache) => commands::doctor::doctor(&cache),
+        Command::Job { key, patience_s, cache } => {
+            let patience = Duration::try_from_secs_f64(patience_s).unwrap_or_default();
+            Ok(pipe_engine::serve_job(key, &cache.store()?.for_a_run(), &registry(), patience)?)
+        }
         Command::Stages { markdown: true, .. } => commands::stages::markdown(),
         Command::Stages { kind, .. } => commands::stages::stages(kind.as_deref()),
         Command::Schema => Ok(terminal::print(&format!("{:#}", registry().schema()))?),
@@ -87,7 +95,7 @@ fn main() -> ExitCode {
             terminal::show_problems(&problems);
             ExitCode::from(2)
         }
-        Err(Failure::Nodes) => ExitCode::FAILURE,
+        Err(Failure::Said) => ExitCode::FAILURE,
         Err(Failure::Other(error)) => {
             terminal::log(&format!("error: {error:#}"));
             ExitCode::FAILURE

@@ -75,11 +75,8 @@ impl Observer for Progress<'_> {
                 bar.set_position(progress.done as u64);
             }
             Event::Milestone(news) if self.screen.is_hidden() => {
-                self.log(
-                    "running",
-                    node,
-                    &format!(": {news}; {:#} left", HumanDuration(bar.eta())),
-                );
+                let left = bar.length().map(|_| format!("; {:#} left", HumanDuration(bar.eta())));
+                self.log("running", node, &format!(": {news}{}", left.unwrap_or_default()));
             }
             Event::Milestone(news) | Event::Printed(news) => bar.set_message(terminal::plain(news)),
             Event::Stat(..) | Event::Note(_) | Event::Warning(_) => {}

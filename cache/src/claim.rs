@@ -52,6 +52,13 @@ impl Store {
         Ok(lock.map_or(Ok(()), |lock| lock.file().lock_shared())?)
     }
 
+    /// When a checkpoint of `key` was last saved, by the clock of whoever saved it.
+    pub fn last_checkpoint(&self, key: Digest) -> Option<SystemTime> {
+        let kept = self.entry(Bucket::Work, key).join(KEPT).read_dir().ok()?.flatten();
+        let whole = kept.filter(|own| !own.file_name().as_encoded_bytes().starts_with(b"."));
+        whole.filter_map(|own| own.metadata().ok()?.modified().ok()).max()
+    }
+
     fn lock_path(&self, key: Digest) -> PathBuf {
         self.entry(Bucket::Work, key).with_extension("lock")
     }
@@ -127,7 +134,7 @@ fn seal(folder: &Path) -> Result<Vec<PathBuf>> {
         let (path, own) = (entry.path(), entry.metadata()?);
         if own.is_dir() {
             if own.permissions().readonly() {
-                fs_err::set_permissions(path, Permissions::from_mode(0o755))?;
+                fs_err::set_permissions(path, fs_err::metadata(folder)?.permissions())?;
             }
             continue;
         }

@@ -42,10 +42,18 @@ impl Serialize for Digest {
     }
 }
 
+impl std::str::FromStr for Digest {
+    type Err = blake3::HexError;
+
+    fn from_str(hex: &str) -> Result<Self, Self::Err> {
+        hex.parse().map(Self)
+    }
+}
+
 impl TryFrom<String> for Digest {
     type Error = blake3::HexError;
 
     fn try_from(hex: String) -> Result<Self, Self::Error> {
-        blake3::Hash::from_hex(hex).map(Self)
+        hex.parse()
     }
 }

@@ -1,8 +1,11 @@
 //! The cache folder: where things are, and what a key stands for.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::Mode;
+use rustix::process::umask;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +37,7 @@ pub(crate) enum Bucket {
     Leases,
     Work,
     Trash,
+    Jobs,
 }
 
 /// What a key stands for.
@@ -67,6 +71,7 @@ impl Store {
             let version = home.file_name().and_then(|name| name.to_str()?.strip_prefix('v'));
             refuse_newer(&root, version.and_then(|number| number.parse().ok()).unwrap_or(0))?;
         }
+        share_with_group(&root);
         Ok(Self { home: root.join(format!("v{VERSION}")), lease: None })
     }
 
@@ -80,6 +85,11 @@ impl Store {
     /// The folder that holds everything.
     pub fn home(&self) -> &Path {
         &self.home
+    }
+
+    /// Where a run and its jobs on other machines leave word for each other.
+    pub fn jobs(&self) -> PathBuf {
+        self.bucket(Bucket::Jobs)
     }
 
     /// The folder that holds the output with this digest.
@@ -200,7 +210,17 @@ impl Store {
             Bucket::Leases => "leases",
             Bucket::Work => "work",
             Bucket::Trash => "trash",
+            Bucket::Jobs => "jobs",
         })
+    }
+}
+
+/// A folder that its group may write to, and that passes that group on, is a lab's. What this process
+/// and its children make must then be the group's to change from the first moment, as a lock is.
+fn share_with_group(root: &Path) {
+    let shared = Mode::SGID | Mode::WGRP;
+    if root.metadata().is_ok_and(|own| Mode::from_raw_mode(own.mode()).contains(shared)) {
+        umask(umask(Mode::RWXO) - Mode::RWXG);
     }
 }
 

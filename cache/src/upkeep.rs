@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -12,6 +12,9 @@ use walkdir::WalkDir;
 use crate::files::{entries, if_present};
 use crate::store::Bucket;
 use crate::{Digest, Snapshot, Store};
+
+/// What is older among the jobs' files belongs to none that still waits or runs.
+const LONGEST_JOB: Duration = Duration::from_secs(90 * 86_400);
 
 /// Some files or folders.
 #[derive(Clone, Copy, Debug, Default)]
@@ -129,6 +132,11 @@ impl Store {
         drop(gate);
         for folder in moved.iter().chain(&old_trash).filter(|_| !dry_run) {
             if_present(fs_err::remove_dir_all(folder))?;
+        }
+        for file in entries(&self.jobs())?.iter().filter(|_| !dry_run) {
+            if measure(file).1.elapsed().is_ok_and(|age| age > LONGEST_JOB) {
+                if_present(fs_err::remove_file(file))?;
+            }
         }
         Ok([dropped, left])
     }

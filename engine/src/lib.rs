@@ -10,12 +10,14 @@ mod machine;
 mod manifest;
 mod param;
 mod plan;
+mod preset;
 mod problem;
 pub mod program;
 mod record;
 mod registry;
 mod run;
 mod schema;
+mod slurm;
 mod stage;
 pub mod worker;
 
@@ -30,8 +32,10 @@ pub use problem::{Problem, Problems, suggest};
 pub use record::{NodeRecord, RunRecord};
 pub use registry::{Kind, Registry};
 pub use run::{
-    Cause, Details, Finished, Forecast, Observer, Options, Outcome, Outcomes, Said, forecast, run,
+    Cause, Details, Finished, Forecast, Observer, Options, Outcome, Outcomes, Said, ensure_ready,
+    forecast, run,
 };
+pub use slurm::{Cluster, Slurm, serve_job};
 pub use stage::{
     AnyInput, Artifact, Gathered, Input, Invalid, Needs, Probe, Shortage, Source, Stage, Threads,
     Traits,

@@ -1,8 +1,10 @@
 //! What this process may use of its machine.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use sysinfo::{CpuRefreshKind, System};
 
@@ -11,12 +13,24 @@ use sysinfo::{CpuRefreshKind, System};
 pub struct Machine {
     /// The processor's name.
     pub cpu: String,
-    /// Within the process's cgroup and affinity.
+    /// Within the process's cgroup, its affinity and its Slurm job.
     pub cores: usize,
     /// In bytes, within the process's cgroup.
     pub memory: u64,
     /// As `CUDA_VISIBLE_DEVICES` names them.
     pub gpus: Vec<String>,
+}
+
+impl Machine {
+    /// Fails, with both sizes and the `remedy`, unless it has so many bytes of memory.
+    pub fn ensure_room(&self, bytes: f64, remedy: &str) -> Result<()> {
+        let [needed, had] = [bytes, self.memory as f64].map(|bytes| bytes / 1e9);
+        ensure!(
+            needed <= had,
+            "it needs at least {needed:.1} GB of memory, and the machine has {had:.1} GB; {remedy}"
+        );
+        Ok(())
+    }
 }
 
 /// This one.
@@ -27,9 +41,12 @@ pub fn machine() -> &'static Machine {
         system.refresh_cpu_list(CpuRefreshKind::nothing());
         let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let limit = memory_limit(&groups, Path::new("/sys/fs/cgroup"));
+        // Not every cluster confines a job to what it was given.
+        let given = std::env::var("SLURM_CPUS_PER_TASK").ok().and_then(|own| own.parse().ok());
+        let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
         Machine {
             cpu: system.cpus().first().map_or("", |cpu| cpu.brand()).to_owned(),
-            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            cores: cores.min(given.unwrap_or(cores)).get(),
             memory: limit.unwrap_or(u64::MAX).min(system.total_memory()),
             gpus: gpus(),
         }

@@ -3,6 +3,8 @@
 use std::fmt;
 
 use itertools::Itertools;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 /// The key that every kind has, for stages that must succeed first.
@@ -127,7 +129,7 @@ impl Type {
     }
 
     /// Panics on a schema that manifests cannot spell, which any test of the registry then shows.
-    fn of(schema: &Value) -> Self {
+    pub(crate) fn of(schema: &Value) -> Self {
         if let Some(artifact) = schema["x-edge"].as_str() {
             return Self::Edge {
                 artifact: artifact.to_owned(),
@@ -192,6 +194,12 @@ impl fmt::Display for Type {
             }
         }
     }
+}
+
+/// That of a struct of parameters.
+pub(crate) fn schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::default().with(|own| own.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().into()
 }
 
 /// A doc comment, on one line.

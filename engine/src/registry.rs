@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
+use crate::preset::Presets;
 use crate::run::Identity;
 use crate::{Artifact, Digest, Invalid, Job, Param, Recipe, Stage, Traits, param};
 
@@ -23,24 +23,39 @@ pub struct Kind {
     pub output: &'static str,
     /// The digest of the code that shapes its output.
     pub(crate) code: &'static str,
-    pub(crate) settle: fn(Value) -> Result<(Value, Traits), Invalid>,
+    /// Fails where this installation cannot run it.
+    pub(crate) ready: fn() -> Result<()>,
+    presets: Presets,
+    settle: fn(Value) -> Result<(Value, Traits), Invalid>,
     pub(crate) run: fn(Value, &Job) -> Result<()>,
 }
 
 impl Kind {
     /// Describes `S`.
     pub fn of<S: Stage>() -> Self {
-        let settings = SchemaSettings::default().with(|s| s.inline_subschemas = true);
-        let schema = settings.into_generator().into_root_schema_for::<S>();
+        let mut schema = param::schema::<S>();
         Self {
             name: S::KIND,
-            doc: param::doc(schema.as_value()),
-            params: Param::all(schema.as_value()),
+            presets: Presets::of(&mut schema),
+            doc: param::doc(&schema),
+            params: Param::all(&schema),
+            ready: || Ok(()),
             output: S::Output::NAME,
             code: "",
             settle: settle::<S>,
             run: |params, job| serde_json::from_value::<S>(params)?.run(job),
         }
+    }
+
+    /// Has a run that needs such a node refuse to start unless `ready` succeeds.
+    pub fn requiring(self, ready: fn() -> Result<()>) -> Self {
+        Self { ready, ..self }
+    }
+
+    /// The parameters with every default filled in, and what follows from them.
+    pub(crate) fn settle(&self, mut params: Value) -> Result<(Value, Traits), Invalid> {
+        self.presets.fill(&mut params);
+        (self.settle)(params)
     }
 
     /// The first sentence of its doc comment.
@@ -52,7 +67,7 @@ impl Kind {
 
     /// The key of a node with these parameters, whose inputs and files stand for their own digests.
     pub fn key(&self, params: Value) -> Result<Digest, Invalid> {
-        Ok(Identity::new(self, (self.settle)(params)?.0).key())
+        Ok(Identity::new(self, self.settle(params)?.0).key())
     }
 
     /// The recipe of a node with these settled parameters.
@@ -67,7 +82,6 @@ impl Kind {
     }
 }
 
-/// The parameters with every default filled in, and what follows from them.
 fn settle<S: Stage>(params: Value) -> Result<(Value, Traits), Invalid> {
     let misfit = |error: serde_json::Error| Invalid { param: "kind", message: error.to_string() };
     let mut stage = S::deserialize(&params).map_err(misfit)?;

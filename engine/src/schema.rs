@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{Param, Registry, Type};
+use crate::{Param, Registry, Slurm, Type};
 
 impl Registry {
     /// It asks for no key, since a stage may get any from its variants or from an included file.
@@ -41,6 +41,7 @@ impl Registry {
                 "vars": table(&json!(true), "Variables, which \"${name}\" refers to."),
                 "sweep": table(&json!({ "type": ["array", "object"] }), "Variables with several values."),
                 "exclude": list("object", "Points to drop, each a label by axis."),
+                "slurm": of(&Slurm::keys()),
                 "stages": table(&stage, "The stages, which \"@name\" refers to."),
             },
             "definitions": {

@@ -18,7 +18,7 @@ use crate::Job;
 /// A field marked `#[schemars(extend("x-resource" = true))]` says where or how fast the stage
 /// runs, and is no part of its key. A field named `seed` defaults to the variable of that name;
 /// with `x-if` naming a flag, only where that flag is set. One marked `x-sweeps` defaults to the
-/// values of the swept fields.
+/// values of the swept fields. A choice of `preset` gives other defaults by `x-sets`.
 pub trait Stage: Serialize + DeserializeOwned + JsonSchema + 'static {
     /// The name that manifests use, such as `defense.tamaraw`.
     const KIND: &'static str;
@@ -53,13 +53,24 @@ pub struct Traits {
     pub probes: Vec<Probe>,
     /// Whether a cached result may stand in for running it.
     pub cacheable: bool,
+    /// See [`Artifact::QUICK`].
+    pub quick: bool,
+    /// See [`Artifact::STREAMED`].
+    pub streamed: bool,
 }
 
 impl Traits {
     /// The usual ones.
     pub fn of<S: Stage>() -> Self {
-        let (needs, output) = (Needs::default(), S::Output::NAME);
-        Self { needs, output, gathers: false, probes: Vec::new(), cacheable: true }
+        Self {
+            needs: Needs::default(),
+            output: S::Output::NAME,
+            gathers: false,
+            probes: Vec::new(),
+            cacheable: true,
+            quick: S::Output::QUICK,
+            streamed: S::Output::STREAMED,
+        }
     }
 }
 
@@ -94,26 +105,36 @@ pub struct Needs {
     pub threads: Threads,
     /// GPUs, to itself. It gets fewer on a machine that has fewer.
     pub gpus: usize,
-    /// Bytes of memory whatever it reads.
+    /// The bytes of memory without which it cannot run.
     pub memory: u64,
-    /// And for each byte of its inputs and files.
-    pub memory_per_input_byte: u64,
+    /// The most that it takes, however much it reads.
+    pub most_memory: u64,
 }
 
 impl Default for Needs {
-    /// A stage holds its input, a working copy and its output.
     fn default() -> Self {
-        Self { threads: Threads::Shared, gpus: 0, memory: 16 << 20, memory_per_input_byte: 3 }
+        Self { threads: Threads::Shared, gpus: 0, memory: 16 << 20, most_memory: u64::MAX }
+    }
+}
+
+impl Needs {
+    /// What to expect of a stage that holds so many bytes of input, a working copy and its output.
+    pub(crate) fn memory_with(&self, input: u64) -> u64 {
+        input.saturating_mul(3).saturating_add(self.memory).min(self.most_memory)
     }
 }
 
 /// The cores that a stage needs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Threads {
     /// One, and a share of the thread pool that all such stages use.
     Shared,
+    /// One, which it may leave idle.
+    Single,
     /// This many, to itself.
     Own(usize),
+    /// All that there are, or one beside a GPU.
+    All,
 }
 
 /// A parameter whose value does not fit with the others.
@@ -166,6 +187,13 @@ impl std::error::Error for Shortage {}
 pub trait Artifact: Sized {
     /// The name that messages and the reference use, such as `traces`.
     const NAME: &'static str;
+
+    /// Whether making it takes about as long as reading its inputs. A cluster's login node may then
+    /// make a small one.
+    const QUICK: bool = true;
+
+    /// Whether its readers hold only a little of it in memory at a time.
+    const STREAMED: bool = false;
 
     /// Opens the output that a stage wrote into `folder`.
     fn open(folder: &Path) -> Result<Self>;

@@ -32,8 +32,8 @@ enum Reply {
     Finished(Result<(), String>),
 }
 
-/// Runs `stage` in `program`, which must call [`serve`].
-pub fn hand_over<S: Stage>(program: &Path, stage: &S, job: &Job) -> Result<()> {
+/// Runs `stage` in the program of `command`, which must call [`serve`].
+pub fn hand_over<S: Stage>(mut command: Command, stage: &S, job: &Job) -> Result<()> {
     let request = serde_json::to_string(&Request {
         recipe: job.recipe.clone(),
         reused: job.reused.map(Path::to_owned),
@@ -43,7 +43,7 @@ pub fn hand_over<S: Stage>(program: &Path, stage: &S, job: &Job) -> Result<()> {
         kept: job.kept.to_owned(),
     })?;
     let (replies, output) = std::io::pipe()?;
-    let mut command = Command::new(program);
+    let program = PathBuf::from(command.get_program());
     job.lend_gpus(&mut command);
     let mut child = command
         .stdin(Stdio::piped())

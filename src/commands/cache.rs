@@ -28,7 +28,7 @@ pub fn cache(store: &Store, upkeep: &Upkeep) -> Result<(), Failure> {
     Ok(terminal::print(&text)?)
 }
 
-fn bytes(bytes: u64) -> String {
+pub fn bytes(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
 }
 

@@ -23,9 +23,10 @@ pub fn export(args: &args::Export) -> Result<(), Failure> {
     if folder.is_file() || folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Problem::new(format!("{} is not an empty folder", folder.display())).into());
     }
-    let outcomes = pipe_engine::run(&plan, &store, args.stage.options(), &Progress::new(&plan));
+    let outcomes =
+        pipe_engine::run(&plan, &store, args.stage.options(), None, &Progress::new(&plan));
     if !outcomes.succeeded() {
-        return Err(Failure::Nodes);
+        return Err(Failure::Said);
     }
     let mut written = Vec::new();
     write_whole(folder, |aside| {

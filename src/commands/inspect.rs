@@ -22,12 +22,13 @@ pub fn inspect(args: &args::Inspect) -> Result<(), Failure> {
     let path = format!("path={}", json!(args.path.to_string_lossy()));
     let keys = chain([&path], &args.set).map(String::as_str);
     let set = chain((!is_log).then_some("skip_bad=true"), keys).map(|key| format!("{stage}.{key}"));
-    let manifest = Manifest::read(&file, &Overrides { set: set.collect(), sweep: Vec::new() })?;
+    let manifest =
+        Manifest::read(&file, &Overrides { set: set.collect(), ..Overrides::default() })?;
     let plan = Plan::new(manifest, &crate::registry(), &Selection::default())?;
     let store = Store::at(&scratch.path().join("cache"))?.for_a_run();
     let options = Options { jobs: 1, accept_old_code: false, read: &[] };
-    let outcomes = pipe_engine::run(&plan, &store, options, &Progress::new(&plan));
-    let finished = plan.ids().find_map(|id| outcomes[id].finished()).ok_or(Failure::Nodes)?;
+    let outcomes = pipe_engine::run(&plan, &store, options, None, &Progress::new(&plan));
+    let finished = plan.ids().find_map(|id| outcomes[id].finished()).ok_or(Failure::Said)?;
     let folder = finished.path.as_deref().ok_or_else(|| anyhow!("the output is gone"))?;
     let survey = match is_log {
         true => Queries::open(folder)?.survey(),

@@ -2,8 +2,10 @@
 
 pub mod cache;
 pub mod diff;
+pub mod doctor;
 pub mod export;
 pub mod graph;
+pub mod init;
 pub mod inspect;
 pub mod plan;
 pub mod run;

@@ -3,9 +3,10 @@
 use std::mem::ManuallyDrop;
 
 use itertools::Itertools;
-use pipe_engine::{Outcomes, Plan, RunRecord};
+use pipe_engine::{Cluster, Outcomes, Plan, RunRecord};
 use pipe_report::{Destination, Publication};
 
+use crate::args::Executor;
 use crate::progress::Progress;
 use crate::{Failure, args, terminal};
 
@@ -16,10 +17,13 @@ pub fn run(args: &args::Run) -> Result<(), Failure> {
     if let Some(folder) = &args.out {
         RunRecord::files_beside(&folder.join(RunRecord::FILE))?;
     }
+    pipe_engine::ensure_ready(plan, &store, args.options())?;
+    let cluster =
+        (args.executor == Executor::Slurm).then(|| Cluster::connect(plan, &store)).transpose()?;
     let progress = Progress::new(plan);
-    let outcomes: &Outcomes =
-        Box::leak(pipe_engine::run(plan, &store, args.options(), &progress).into());
-    drop(progress);
+    let outcomes = pipe_engine::run(plan, &store, args.options(), cluster.as_ref(), &progress);
+    let outcomes: &Outcomes = Box::leak(outcomes.into());
+    drop((progress, cluster));
     if let Some(options) = plan.remedy(outcomes) {
         terminal::log(&format!("The data is too small. This fits it: {options}"));
     }
@@ -43,5 +47,5 @@ pub fn run(args: &args::Run) -> Result<(), Failure> {
         parts.push(format!("Nodes: {counts}\nReport: {}", folder.join("report.html").display()));
         terminal::print(&parts.join("\n\n"))?;
     }
-    outcomes.succeeded().then_some(()).ok_or(Failure::Nodes)
+    outcomes.succeeded().then_some(()).ok_or(Failure::Said)
 }

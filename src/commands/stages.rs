@@ -46,7 +46,7 @@ fn rows(within: &str, param: &Param) -> String {
 }
 
 fn list<'a>(kinds: impl Iterator<Item = &'a Kind>) -> String {
-    let mut lines = kinds.map(|kind| terminal::hang(&format!("{:22}", kind.name), kind.summary()));
+    let mut lines = kinds.map(|kind| terminal::hang(&format!("{:24}", kind.name), kind.summary()));
     lines.join("\n") + "\n\n`pipe stages KIND` describes one, with its parameters."
 }
 

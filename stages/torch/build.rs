@@ -1,4 +1,4 @@
-//! Compiles the few lines of C++ that tch lacks, and tells programs where LibTorch is.
+//! Compiles the few lines of C++ that tch lacks, and tells this crate's tests where LibTorch is.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,6 @@ fn main() {
     let lib = std::env::var("DEP_TCH_LIBTORCH_LIB").expect("torch-sys has found LibTorch");
     println!("cargo::rerun-if-changed=src/shim.cpp");
     println!("cargo::rustc-link-arg=-Wl,-rpath,{lib}");
-    println!("cargo::metadata=libtorch={lib}");
 
     let torch = PathBuf::from(lib).join("..");
     let mut shim = cc::Build::new();

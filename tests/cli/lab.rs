@@ -63,6 +63,14 @@ pub struct Output {
     pub stderr: String,
 }
 
+impl From<std::process::Output> for Output {
+    fn from(output: std::process::Output) -> Self {
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|own| String::from_utf8(own).unwrap());
+        Self { code: output.status.code(), stdout, stderr }
+    }
+}
+
 /// A run's `run.json`.
 pub struct Run(pub Value);
 
@@ -157,25 +165,35 @@ impl Lab {
         }
     }
 
+    /// Runs a line of shell, which must succeed, with the program's path as `$0`.
+    #[track_caller]
+    pub fn shell(&self, line: &str) {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", line, env!("CARGO_BIN_EXE_pipe")]).env_remove("PIPE_CACHE");
+        let output = Output::from(shell.current_dir(self.path("")).output().unwrap());
+        assert_eq!(output.code, Some(0), "{}", output.stderr);
+    }
+
     /// `words` are split at spaces.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pipe"));
+        self.command_of(env!("CARGO_BIN_EXE_pipe").as_ref(), words)
+    }
+
+    /// The same for a copy of the program.
+    pub fn command_of(&self, program: &std::path::Path, words: &str) -> Command {
+        let mut command = Command::new(program);
         command.args(words.split_whitespace());
         command
             .current_dir(self.0.path())
             .env_remove("PIPE_CACHE")
+            .env_remove("PIPE_EXECUTOR")
+            .env_remove("PIPE_PROFILE")
             .env("COLUMNS", self.1.to_string());
         command
     }
 
     pub fn pipe(&self, words: &str) -> Output {
-        let output = self.command(words).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Output {
-            code: output.status.code(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-        }
+        self.command(words).output().unwrap().into()
     }
 
     /// What a command that succeeds prints.

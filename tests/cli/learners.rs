@@ -111,7 +111,7 @@ fn linfa_refuses_a_kernel_that_no_machine_holds() {
                 --set traces.noise=0 --set features.points=1";
     let run =
         lab.run_failing(&format!("m.toml {huge} --only model=linear --set model.solver=linfa"));
-    assert!(run.error().starts_with("`solver = \"linfa\"` needs "), "{}", run.error());
+    assert!(run.error().ends_with("needs less than `solver = \"linfa\"`"), "{}", run.error());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The real binary, end to end. `INSTA_UPDATE=always make test` rewrites the golden outputs.
 
 mod caching;
+mod cluster;
 mod code;
 mod commands;
 mod defenses;
@@ -8,6 +9,7 @@ mod editing;
 mod explaining;
 mod faults;
 mod fuzzing;
+mod installing;
 mod lab;
 mod layouts;
 mod learners;
@@ -16,6 +18,7 @@ mod manifests;
 mod mistakes;
 #[cfg(feature = "torch")]
 mod networks;
+mod obfuscating;
 #[cfg(feature = "torch")]
 mod pipelines;
 mod publishing;
@@ -25,6 +28,7 @@ mod reporting;
 mod scheduling;
 mod search_privacy;
 mod splits;
+mod submitting;
 mod traffic;
 mod tutorial;
 mod upkeep;

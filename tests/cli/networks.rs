@@ -60,6 +60,27 @@ fn both_networks_learn_and_tell_how_it_goes() {
     assert!(stats["device"].is_string() && stats["precision"].is_string());
 }
 
+#[test]
+fn rf_learns_from_its_matrix_and_an_augmented_training_repeats_exactly() {
+    let rf =
+        "stages.tam = { kind = 'features.tam', traces = '@traces', slots = 60, duration_s = 2 }";
+    let lab = lab();
+    lab.edit("m.toml", "[stages.traces]", &format!("{rf}\n[stages.traces]"));
+    lab.edit(
+        "m.toml",
+        "each.df",
+        "each.rf = { kind = 'net.rf', features = '@tam', learning_rate = 0.01 }\neach.df",
+    );
+    let options = "m.toml --only model=rf,df --set model.jumps=20 --set model.longest_jump=3";
+    let first = lab.run(options);
+    assert!(lab.result("rf,score,accuracy") > 0.8 && lab.result("df,score,accuracy") > 0.8);
+    let [again, plain] =
+        [&format!("{options} --force model"), "m.toml --only model=df"].map(|own| lab.run(own));
+    let [first, again, plain] =
+        [first, again, plain].map(|run| run.node("model/df")["output"].clone());
+    assert!((first == again || !pipe_engine::machine().gpus.is_empty()) && first != plain);
+}
+
 /// With statistics that lag, as running means do, so few steps would leave it guessing.
 #[test]
 fn a_network_is_tested_with_the_statistics_of_its_last_weights() {
@@ -141,6 +162,7 @@ fn a_gpu_that_is_asked_for_is_never_replaced_by_the_cpu() {
 #[cfg(target_os = "linux")]
 fn the_worker_loads_cuda_where_libtorch_has_it() {
     let mut worker = Command::new(env!("CARGO_BIN_EXE_pipe-torch"))
+        .env("LD_LIBRARY_PATH", pipe_neural::install::libtorch().unwrap().folder.join("lib"))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()

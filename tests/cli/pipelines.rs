@@ -3,9 +3,9 @@
 use insta::assert_snapshot;
 use itertools::Itertools;
 
-use crate::lab::{Lab, Run, without_figures};
+use crate::lab::{Lab, PROJECT, Run, python, without_figures};
 
-const TOY: &str = "pipelines/openworld.toml --set traces.sites=3 --set traces.per_site=20 \
+pub const TOY: &str = "pipelines/openworld.toml --set traces.sites=3 --set traces.per_site=20 \
     --set traces.unmonitored=20 --set traces.objects=4 --set sequence.length=200 \
     --set network.width=2 --set network.epochs=2 --set df.width=2 --set df.epochs=2 \
     --set k-fp.trees=10";
@@ -26,7 +26,7 @@ fn the_demo_recomputes_only_what_an_edit_reaches() {
 }
 
 #[test]
-#[ignore = "needs chromium; `make test-documents` runs it"]
+#[ignore = "needs chromium; `make test-ignored` runs it"]
 fn the_demos_page_loads_in_a_browser() {
     let lab = Lab::with_pipelines();
     lab.run(TOY);
@@ -73,4 +73,33 @@ fn the_papers_open_worlds_run() {
     assert_snapshot!(
         ["figure-7", "figure-10", "table-1"].map(|name| at_toy_size(&lab, name, "")).concat()
     );
+}
+
+#[test]
+fn the_benchmark_takes_one_more_defense_in_one_line_and_plots_the_strongest_attack() {
+    let lab = Lab::new("");
+    lab.stdout("init benchmark-synthetic");
+    lab.shell(&format!("cp {PROJECT}/pipelines/examples/defense.py pipelines/mine.py"));
+    lab.edit(
+        "pipelines/benchmark.toml",
+        "# each.mine = {",
+        "each.mine = { random = true, params.dummies = 9,",
+    );
+    lab.edit("pipelines/benchmark.toml", "python3", &python());
+    let nets = ["network", "df", "tik-tok", "rf"]
+        .map(|net| format!("--set {net}.width=2 --set {net}.epochs=1"));
+    lab.run(&format!(
+        "pipelines/benchmark-synthetic.toml --set sites=3 --set loaded.per_site=10 --set k-fp.trees=10 \
+         --set loaded.objects=4 --only defense=none,front,mine {}",
+        nets.join(" ")
+    ));
+    let plotted = lab.read("out/figure-strongest-data.csv");
+    assert_eq!(plotted.lines().count(), 1 + 3, "{plotted}");
+    for defense in ["none", "front", "mine"] {
+        let all = ["var-cnn", "df", "tik-tok", "rf", "k-fp", "cumul"]
+            .map(|attack| lab.result(&format!("{defense},{attack},attack,accuracy")));
+        let best = all.into_iter().fold(0.0, f64::max).to_string();
+        let is_best = |row: &str| row.contains(defense) && row.split(',').any(|own| own == best);
+        assert!(plotted.lines().any(is_best), "{best} in {plotted}");
+    }
 }

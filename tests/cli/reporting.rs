@@ -165,7 +165,7 @@ fn users_text_stays_text_in_every_format() {
 }
 
 #[test]
-#[ignore = "needs pdflatex and pdftotext; `make test-documents` runs it"]
+#[ignore = "needs pdflatex and pdftotext; `make test-ignored` runs it"]
 fn tables_and_figures_compile_in_a_two_column_article() {
     let lab = hostile();
     let parts = lab.list("out").into_iter().filter_map(|name| match name.rsplit_once('.')?.1 {
@@ -193,7 +193,7 @@ pub fn faults_in_a_browser(lab: &Lab) -> String {
 }
 
 #[test]
-#[ignore = "needs chromium; `make test-documents` runs it"]
+#[ignore = "needs chromium; `make test-ignored` runs it"]
 fn the_page_loads_in_a_browser_with_no_error_and_no_request() {
     let lab = hostile();
     assert_eq!(faults_in_a_browser(&lab), "");

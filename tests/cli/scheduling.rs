@@ -29,9 +29,20 @@ fn most_at_once<'a>(log: impl IntoIterator<Item = &'a String>) -> Option<i32> {
 #[test]
 fn nodes_stay_within_the_jobs_the_cores_and_the_memory() {
     assert!(matches!(most_at_once(&log("-j 3")), Some(2..=3)));
-    for options in ["-j 1", "-j 4 --set s.threads=4096", "-j 4 --set s.memory_gb=1e6"] {
+    let most = format!("-j 4 --set s.memory_gb={}", pipe_engine::machine().memory as f64 * 0.6e-9);
+    for options in ["-j 1", "-j 4 --set s.threads=4096", &most] {
         assert_eq!(most_at_once(&log(options)), Some(1), "{options}");
     }
+}
+
+#[test]
+fn a_node_that_cannot_fit_says_what_it_needs_and_does_not_start() {
+    let lab = Lab::new(FOUR);
+    let run = lab.run_failing("m.toml --set n=1 --set s.memory_gb=1e6");
+    assert!(
+        run.error().starts_with("it needs at least 1000000.0 GB of memory")
+            && !lab.path("log").exists()
+    );
 }
 
 #[test]

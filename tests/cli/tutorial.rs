@@ -15,7 +15,7 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 
 #[test]
 fn the_tutorials_commands_run() {
-    let (lab, python) = (Lab::with_pipelines(), python());
+    let (lab, python) = (Lab::new(""), python());
     let programs =
         [env!("CARGO_BIN_EXE_pipe"), &python].map(|own| Path::new(own).parent().unwrap().display());
     let path = format!("{}:{}:{}", programs[0], programs[1], std::env::var("PATH").unwrap());

@@ -19,7 +19,7 @@ pub(crate) use variables::{SEED, Variable, Variables};
 use crate::problem::Place;
 use crate::{Problem, Problems, suggest};
 
-const SECTIONS: [&str; 6] = ["title", "include", "vars", "sweep", "exclude", "stages"];
+const SECTIONS: [&str; 7] = ["title", "include", "vars", "sweep", "exclude", "stages", "slurm"];
 
 /// Far above any manifest that a person writes: a larger file is data, given by mistake.
 const MAX_BYTES: u64 = 16 << 20;
@@ -35,6 +35,8 @@ pub struct Manifest {
     pub(crate) variables: Variables,
     pub(crate) exclude: Vec<Table>,
     pub(crate) stages: IndexMap<String, StageSpec>,
+    /// Every `[slurm]` table as one.
+    pub(crate) slurm: Option<Value>,
     /// Mistakes that still allow checking the rest, so that all are shown at once.
     pub(crate) problems: Problems,
     /// Every file merged, so that a part which two others include is merged once.
@@ -47,6 +49,12 @@ impl Manifest {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let mut manifest = Self { name, ..Self::default() };
         manifest.merge_file(path, None, &[])?;
+        if let Some(path) = &overrides.profile {
+            let mut profile = Self::default();
+            profile.merge_file(path, None, &[])?;
+            let lacking = || Problem::new(format!("{} has no [slurm] table", path.display()));
+            manifest.merge_slurm(&profile.problems.or(profile.slurm)?.ok_or_else(lacking)?)?;
+        }
         manifest.apply(overrides);
         Ok(manifest)
     }
@@ -120,10 +128,19 @@ impl Manifest {
         Ok(())
     }
 
+    fn merge_slurm(&mut self, later: &Value) -> Result<(), Problem> {
+        let keys = later.table("slurm")?.clone();
+        if let Data::Table(all) = &mut self.slurm.get_or_insert_with(|| later.clone()).data {
+            all.extend(keys);
+        }
+        Ok(())
+    }
+
     fn merge_section(&mut self, name: &str, section: &Entry) -> Result<(), Problem> {
         let value = &section.value;
         match name {
             "include" => {}
+            "slurm" => self.merge_slurm(value)?,
             "title" => self.title = Some(value.clone()),
             "vars" | "sweep" => {
                 for (variable, entry) in value.table(name)? {

@@ -13,6 +13,8 @@ pub struct Overrides {
     pub set: Vec<String>,
     /// Each `VAR=A,B`.
     pub sweep: Vec<String>,
+    /// A file whose `[slurm]` table goes over the manifest's.
+    pub profile: Option<std::path::PathBuf>,
 }
 
 /// The two sides of an option's `NAME=VALUE`.
@@ -39,7 +41,7 @@ impl Manifest {
 
         // Otherwise a misspelt name would quietly give the results of the unchanged experiment.
         let values = self.stages.values().flat_map(StageSpec::values);
-        let mut mentioned = self.variables.mentioned(values.chain(&self.title));
+        let mut mentioned = self.variables.mentioned(values.chain(&self.title).chain(&self.slurm));
         mentioned.insert(SEED.to_owned());
         for (name, (variable, at)) in &self.variables.0 {
             let meant = at.is_option() || matches!(variable, Variable::Swept(_));

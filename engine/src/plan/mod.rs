@@ -24,7 +24,7 @@ use setting::{Checker, Setting};
 
 use crate::manifest::{StageSpec, Variables};
 use crate::problem::Place;
-use crate::{Kind, Manifest, Problem, Problems, Registry};
+use crate::{Kind, Manifest, Problem, Problems, Registry, Slurm};
 
 const MAX_NODES: usize = 1_000_000;
 
@@ -108,6 +108,7 @@ pub struct Plan {
     manifest: Json,
     variables: Variables,
     axes: Axes,
+    pub(crate) slurm: Slurm,
     pub(crate) registry: Registry,
     pub(crate) graph: Graph,
 }
@@ -137,6 +138,7 @@ impl Plan {
         let stages = stages.collect();
         let order = expand::order(&stages, &mut problems);
         let filter = Filter::new(&manifest, selection, &axes, &mut problems);
+        let slurm = problems.keep(slurm(&manifest, &axes));
         problems.or(())?;
 
         let graph = select::select(expand::expand(&stages, &order)?, selection, &filter)?;
@@ -154,6 +156,7 @@ impl Plan {
             experiment: manifest.name,
             variables: manifest.variables,
             axes,
+            slurm: slurm.expect("there was no problem"),
             registry: registry.clone(),
             graph,
         })
@@ -244,6 +247,21 @@ fn declare_axes(manifest: &Manifest, problems: &mut Problems) -> Axes {
     }
     found.into_iter().for_each(|problem| problems.add(problem));
     axes
+}
+
+fn slurm(manifest: &Manifest, axes: &Axes) -> Result<Slurm, Problem> {
+    let mut keys = serde_json::json!({});
+    if let Some(table) = &manifest.slurm {
+        let table = manifest.variables.substitute(table, &Labels::new())?;
+        keys = bind::Binder::new(axes).bind("slurm", String::new(), &Slurm::keys(), &table)?;
+    }
+    let slurm: Slurm = serde_json::from_value(keys).expect("its keys were checked");
+    let unknown = slurm.named_stages().find(|&name| !manifest.stages.contains_key(name));
+    if let Some((name, table)) = unknown.zip(manifest.slurm.as_ref()) {
+        let problem = table.at.problem(format!("`slurm` names `{name}`, which is no stage"));
+        return Err(problem.hint(crate::suggest(name, manifest.stages.keys())));
+    }
+    Ok(slurm)
 }
 
 fn too_many_nodes(at: &Place) -> Problem {

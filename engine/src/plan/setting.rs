@@ -192,7 +192,7 @@ impl Checker<'_> {
         }
         // Before any edge brings axes, so that they wait for every node.
         binder.edges.sort_by_key(|edge| !edge.is_after());
-        let settled = whole.then(|| (kind.settle)(params.into())).and_then(|settled| {
+        let settled = whole.then(|| kind.settle(params.into())).and_then(|settled| {
             problems.keep(settled.map_err(|invalid| {
                 let at = keys.get(invalid.param).map_or(at, |entry| &entry.key);
                 at.problem(format!("`{name}`: {}", invalid.message))

@@ -1,43 +1,18 @@
-//! Computing one node, and putting it into the cache.
+//! Obtaining one of a run's nodes that the cache lacked: here, or from a cluster.
 
-use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
-use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 use pipe_cache::{Blob, Claim, Record, Snapshot};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::identity::{Identity, with_inputs};
+use super::identity::with_inputs;
 use super::session::{Keyed, Session};
-use super::{Finished, Observer, Outcome, Outcomes, Said};
-use crate::{Digest, Event, Job, Machine, NodeId, Store, machine};
+use super::{Details, Finished, Observer, Outcome, Outcomes, Work};
+use crate::slurm::Order;
+use crate::{Cluster, Digest, Event, NodeId, machine};
 
-/// How many of a stage's last lines its record keeps.
-const LOG_LINES: usize = 500;
-
-/// What a node's record holds beside the digest of its output.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Details {
-    pub(super) identity: Identity,
-    /// When it was computed.
-    pub finished: jiff::Timestamp,
-    /// Where.
-    pub machine: Machine,
-    /// Its milestones, or what its program printed.
-    pub log: VecDeque<String>,
-    seconds: f64,
-    said: Said,
-}
-
-impl Details {
-    /// Those of the node with this key.
-    pub fn of(store: &Store, key: Digest) -> Result<Option<Self>> {
-        Ok(store.record(key)?.map(|record| record.details))
-    }
-}
+pub(crate) const TOO_SMALL: &str = "use a larger one, or lower its `memory_gb` if it has any";
 
 /// A node that has been given its share of the machine.
 pub(super) struct Task<'a, 'p> {
@@ -53,18 +28,14 @@ pub(super) struct Task<'a, 'p> {
 impl Task<'_, '_> {
     /// Returns nothing if another run is computing an equal node.
     pub fn run(&self) -> Option<Outcome> {
-        let Keyed { id, key, .. } = *self.node;
+        let key = self.node.key;
         let attempt = || self.session.store.claim(key)?.map(|claim| self.obtain(claim)).transpose();
-        let outcome =
-            catch_panic(attempt).unwrap_or_else(|e| Some(Outcome::failure(Some(key), e)))?;
-        if matches!(outcome, Outcome::Ran(_) | Outcome::Failed { .. }) {
-            self.session.tried().insert(key, (id, outcome.clone()));
-        }
-        Some(outcome)
+        let outcome = catch_panic(attempt).unwrap_or_else(|e| Some(Outcome::failure(Some(key), e)));
+        Some(self.noted(outcome?))
     }
 
     fn obtain(&self, claim: Claim) -> Result<Outcome> {
-        let (Session { plan, store, .. }, Keyed { id, key, .. }) = (self.session, self.node);
+        let (Session { plan, .. }, Keyed { id, .. }) = (self.session, self.node);
         // Whoever held the claim before may have finished the node.
         let earlier = match self.session.find(self.node)? {
             Some((found, Blob::Whole)) if !plan[*id].always_runs() => {
@@ -78,30 +49,20 @@ impl Task<'_, '_> {
             }
             None => None,
         };
+        machine().ensure_room(plan[*id].setting.traits.needs.memory as f64, TOO_SMALL)?;
         if !self.verify_cached_inputs()? {
             return Ok(Outcome::Skipped);
         }
         self.ensure_inputs_unchanged()?;
-        let out = claim.begin()?;
-        let details = self.perform(out.path(), &claim)?;
-        (self.computed)();
-        if let Err(error) = self.ensure_inputs_unchanged() {
-            // A checkpoint may have seen the change too.
-            std::fs::remove_dir_all(claim.kept()).ok();
-            return Err(error);
-        }
-        let Record { output, files, details, .. } = claim.publish(out, details)?;
-        let finished = Finished {
-            key: *key,
-            output,
-            path: Some(store.blob(output)),
-            seconds: details.seconds,
-            said: details.said,
-            changed: earlier.map(|earlier| earlier != output),
-            old_code: false,
-            files,
+        let observer = self.observer;
+        observer.started(*id);
+        let afterwards = || {
+            (self.computed)();
+            self.ensure_inputs_unchanged()
         };
-        Ok(Outcome::Ran(finished.into()))
+        let heard = |event: &Event| observer.heard(*id, event);
+        let record = self.work().perform(claim, (&plan.registry, self.gpus), &heard, afterwards)?;
+        Ok(self.ran(record, earlier))
     }
 
     fn inputs(&self) -> impl Iterator<Item = (NodeId, &Finished)> {
@@ -141,48 +102,60 @@ impl Task<'_, '_> {
         self.node.files.iter().try_for_each(|file| file.ensure_unchanged())
     }
 
-    fn perform(&self, out: &std::path::Path, claim: &Claim) -> Result<Details> {
+    fn work(&self) -> Work {
         let (Session { plan, store, .. }, id) = (self.session, self.node.id);
-        let heard = Mutex::new((Said::default(), VecDeque::new()));
-        let observer = self.observer;
-        let listener = |event: Event| {
-            observer.heard(id, &event);
-            let (said, log) = &mut *heard.lock().expect("nothing panics under this lock");
-            match event {
-                Event::Stat(name, value) => drop(said.stats.insert(name, value)),
-                Event::Note(message) => said.notes.push(message),
-                Event::Warning(message) => said.warnings.push(message),
-                Event::Milestone(line) | Event::Printed(line) => log.push_back(line),
-                Event::Progress(_) => {}
-            }
-            log.drain(..log.len().saturating_sub(LOG_LINES));
-        };
-        let setting = &plan[id].setting;
-        let job = Job {
-            out,
-            kept: &claim.kept(),
-            folder: setting.at.folder(),
-            gpus: self.gpus,
-            code: setting.kind.code,
-            recipe: &setting.kind.recipe(&setting.params),
-            reused: None,
-            registry: &plan.registry,
-            listener: &listener,
-        };
         let folder = |input: NodeId| {
-            json!(
-                self.outcomes[input]
-                    .finished()
-                    .map(|own| store.blob(own.output).to_string_lossy().into_owned())
-            )
+            let blob = self.outcomes[input].finished().map(|own| store.blob(own.output));
+            json!(blob.map(|own| own.to_string_lossy().into_owned()))
         };
-        self.observer.started(id);
-        let start = Instant::now();
-        (setting.kind.run)(with_inputs(plan, id, folder), &job)?;
-        let seconds = start.elapsed().as_secs_f64();
-        let (said, log) = heard.into_inner().expect("nothing panics under this lock");
-        let (identity, finished) = (self.node.identity.clone(), jiff::Timestamp::now());
-        Ok(Details { identity, finished, machine: machine().clone(), log, seconds, said })
+        Work {
+            identity: self.node.identity.clone(),
+            params: with_inputs(plan, id, folder),
+            folder: plan[id].setting.at.folder().to_owned(),
+        }
+    }
+
+    /// Has a job compute the node, and waits for it.
+    pub fn submit(&self, cluster: &Cluster, bytes: u64) -> Outcome {
+        let (Session { plan, store, .. }, Keyed { id, key, files, .. }) = (self.session, self.node);
+        let obtained = catch_panic(|| {
+            let earlier = store.record::<Details>(*key)?;
+            let order = Order {
+                key: *key,
+                work: self.work(),
+                inputs: self.inputs().map(|(input, own)| (plan.name(input), own.output)).collect(),
+                files: files.iter().map(|own| (own.path.clone(), own.digest)).collect(),
+                replaces: earlier.as_ref().map(|own| own.details.finished),
+            };
+            self.observer.started(*id);
+            let tell = |news| self.observer.heard(*id, &Event::Milestone(news));
+            let record = cluster.compute(&order, &plan[*id], bytes, store, &tell)?;
+            Ok(self.ran(record, earlier.map(|own| own.output)))
+        });
+        self.noted(obtained.unwrap_or_else(|error| Outcome::failure(Some(*key), error)))
+    }
+
+    fn ran(&self, record: Record<Details>, earlier: Option<Digest>) -> Outcome {
+        let Record { output, files, details, .. } = record;
+        let finished = Finished {
+            key: self.node.key,
+            output,
+            path: Some(self.session.store.blob(output)),
+            seconds: details.seconds,
+            said: details.said,
+            changed: earlier.map(|earlier| earlier != output),
+            old_code: false,
+            files,
+        };
+        Outcome::Ran(finished.into())
+    }
+
+    /// So that the run tries no key twice.
+    fn noted(&self, outcome: Outcome) -> Outcome {
+        if matches!(outcome, Outcome::Ran(_) | Outcome::Failed { .. }) {
+            self.session.tried().insert(self.node.key, (self.node.id, outcome.clone()));
+        }
+        outcome
     }
 }
 

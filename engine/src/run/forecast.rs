@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::session::{Keyed, Session};
 use super::{Details, Finished, Options};
-use crate::{Change, Digest, NodeId, Plan, Store};
+use crate::{Change, Digest, NodeId, Plan, Problem, Store};
 
 /// What a run would do with one node.
 #[derive(Debug)]
@@ -107,6 +107,26 @@ pub fn forecast(plan: &Plan, store: &Store, options: Options) -> Result<Vec<Fore
         }
     }
     Ok(all)
+}
+
+/// Fails if a run would come to a node that this installation cannot compute.
+pub fn ensure_ready(plan: &Plan, store: &Store, options: Options) -> Result<(), Problem> {
+    for kind in plan.ids().map(|id| plan[id].kind()).unique_by(|kind| kind.name) {
+        let Err(reason) = (kind.ready)() else { continue };
+        // Results from another machine may turn out to fit, once their inputs have been made here.
+        let mut records =
+            store.keys().into_iter().flatten().flat_map(|key| Details::of(store, key));
+        let is_known = records.any(|own| own.is_some_and(|own| own.identity.kind == kind.name));
+        let forecasts = forecast(plan, store, options).into_iter().flatten();
+        let due = plan.ids().zip(forecasts).find(|(id, own)| {
+            plan[*id].kind().name == kind.name
+                && (own.is_certain || !is_known && own.cached.is_none())
+        });
+        if let Some((id, _)) = due {
+            return Err(plan[id].setting.at.problem(format!("`{}`: {reason}", plan[id].stage())));
+        }
+    }
+    Ok(())
 }
 
 /// How a node differs from when it last finished. `unknown` are the stages that it waits for.

@@ -13,8 +13,8 @@ use crate::{Change, Digest, Kind, NodeId, Plan};
 /// The key is the digest of this, and the record keeps it whole to explain the key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
-    kind: String,
-    code: String,
+    pub kind: String,
+    pub code: String,
     params: Value,
     /// What each of its [`Probe`](crate::Probe)s found.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -8,18 +8,20 @@ mod outcome;
 mod pool;
 mod schedule;
 mod session;
+mod work;
 mod world;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use compute::Details;
-pub(crate) use compute::catch_panic;
-pub use forecast::{Cause, Forecast, forecast};
+pub(crate) use compute::{TOO_SMALL, catch_panic};
+pub use forecast::{Cause, Forecast, ensure_ready, forecast};
 pub(crate) use identity::Identity;
 pub use outcome::{Finished, Outcome, Outcomes, Said};
 use session::Session;
+pub use work::Details;
+pub(crate) use work::Work;
 
-use crate::{Event, NodeId, Plan, Store};
+use crate::{Cluster, Event, NodeId, Plan, Store};
 
 /// How to run.
 #[derive(Clone, Copy, Debug)]
@@ -46,15 +48,21 @@ pub trait Observer: Sync {
     fn ended(&self, node: NodeId, outcome: &Outcome);
 }
 
-/// Obtains every node that can be had.
+/// Obtains every node that can be had. With a `cluster`, only small ones are computed here.
 ///
 /// A record is enough for a node whose output nobody reads. When a reader turns out to need an
 /// output that is gone, another pass computes it, and then keys the reader by what came out.
-pub fn run(plan: &Plan, store: &Store, options: Options, observer: &dyn Observer) -> Outcomes {
+pub fn run(
+    plan: &Plan,
+    store: &Store,
+    options: Options,
+    cluster: Option<&Cluster>,
+    observer: &dyn Observer,
+) -> Outcomes {
     let session = Session::new(plan, store, options);
     let mut told = vec![None; plan.ids().len()];
     loop {
-        let outcomes = schedule::pass(&session, observer, &mut told);
+        let outcomes = schedule::pass(&session, cluster, observer, &mut told);
         if !session.again.swap(false, Relaxed) {
             return outcomes;
         }

@@ -37,12 +37,14 @@ impl Pool {
     /// What a node with so many bytes of input needs, if it is free. Asking for more than there is
     /// gets all of it.
     pub fn lend(&mut self, needs: &Needs, input: u64) -> Option<Share> {
+        let gpus = needs.gpus.min(self.all.gpus.len());
         let cores = match needs.threads {
-            Threads::Shared => self.shared,
+            Threads::Shared | Threads::Single => self.shared,
             Threads::Own(threads) => threads.saturating_mul(self.core).min(self.all.cores),
+            Threads::All if gpus > 0 => self.core,
+            Threads::All => self.all.cores,
         };
-        let memory = input.saturating_mul(needs.memory_per_input_byte).saturating_add(needs.memory);
-        let (memory, gpus) = (memory.min(self.all.memory), needs.gpus.min(self.all.gpus.len()));
+        let memory = needs.memory_with(input).min(self.all.memory);
         let free = &mut self.free;
         if free.jobs == 0 || cores > free.cores || memory > free.memory || gpus > free.gpus.len() {
             return None;

@@ -13,13 +13,19 @@ use super::compute::Task;
 use super::pool::{Pool, Share};
 use super::session::{Keyed, Look, Session};
 use super::{Observer, Outcome, Outcomes};
-use crate::{Digest, NodeId, machine};
+use crate::{Cluster, Digest, NodeId, machine};
 
 /// How long a free core waits for a lookup, which may bring a more urgent node.
 const PATIENCE: Duration = Duration::from_millis(50);
 
 /// Fewer lookups than this are not worth a second thread.
 const LOOKUPS: usize = 64;
+
+/// A reader of streamed outputs holds about this part of them: the samples' ids.
+const HELD: u64 = 16;
+
+/// Nodes to compute, the longest chain first, with the bytes that they hold in memory.
+type Due = BTreeMap<(Reverse<Duration>, NodeId), (Box<Keyed>, u64)>;
 
 enum Message {
     Looked(Vec<(NodeId, Look)>),
@@ -43,8 +49,11 @@ struct Schedule<'a, 'p> {
     /// Nodes to look up, and how many threads are looking.
     ready: Vec<NodeId>,
     looking: usize,
-    /// Nodes to compute, the longest chain first, with the bytes that they read.
-    due: BTreeMap<(Reverse<Duration>, NodeId), (Box<Keyed>, u64)>,
+    due: Due,
+    cluster: Option<&'a Cluster>,
+    /// The nodes that are due there, and those that have jobs.
+    remote: Due,
+    submitted: HashSet<NodeId>,
     chains: Option<Vec<Duration>>,
     shares: HashMap<NodeId, Share>,
     /// The nodes that are being published, and have given their shares back already.
@@ -58,6 +67,7 @@ struct Schedule<'a, 'p> {
 
 pub(super) fn pass(
     session: &Session,
+    cluster: Option<&Cluster>,
     observer: &dyn Observer,
     told: &mut [Option<&'static str>],
 ) -> Outcomes {
@@ -72,7 +82,10 @@ pub(super) fn pass(
         blockers: plan.ids().map(|id| plan.before(id).count()).collect(),
         ready: plan.graph.externals(Incoming).collect(),
         looking: 0,
-        due: BTreeMap::new(),
+        due: Due::new(),
+        cluster,
+        remote: Due::new(),
+        submitted: HashSet::new(),
         chains: None,
         shares: HashMap::new(),
         publishing: HashSet::new(),
@@ -85,6 +98,7 @@ pub(super) fn pass(
             schedule.look(scope);
             let soon = (schedule.looking > 0).then(|| messages.recv_timeout(PATIENCE).ok());
             let message = soon.flatten().unwrap_or_else(|| {
+                schedule.submit(scope);
                 schedule.start(scope);
                 messages.recv().expect("the schedule has a sender")
             });
@@ -105,6 +119,25 @@ impl<'a> Schedule<'a, '_> {
             scope.spawn(move || {
                 let looks = part.into_iter().map(|id| (id, session.look(id, outcomes)));
                 sender.send(Message::Looked(session.store.without_gc(|| looks.collect()))).ok();
+            });
+        }
+    }
+
+    /// Gives the most urgent nodes their jobs, up to the cap.
+    fn submit<'s>(&mut self, scope: &'s Scope<'s, 'a>) {
+        let Self { session, outcomes, observer, cluster: Some(cluster), .. } = *self else {
+            return;
+        };
+        while self.submitted.len() < session.plan.slurm.max_jobs
+            && let Some((_, (node, bytes))) = self.remote.pop_first()
+        {
+            let sender = self.sender.clone();
+            self.submitted.insert(node.id);
+            scope.spawn(move || {
+                let task =
+                    Task { session, outcomes, observer, node: &node, gpus: &[], computed: &|| () };
+                let outcome = task.submit(cluster, bytes);
+                sender.send(Message::Returned(node, Some(outcome))).ok();
             });
         }
     }
@@ -172,6 +205,7 @@ impl<'a> Schedule<'a, '_> {
             }
             Message::Returned(node, outcome) => {
                 self.publishing.remove(&node.id);
+                self.submitted.remove(&node.id);
                 self.free(node.id);
                 self.ready.extend(self.followers.remove(&node.key).unwrap_or_default());
                 match outcome {
@@ -194,10 +228,17 @@ impl<'a> Schedule<'a, '_> {
         let Session { plan, .. } = self.session;
         let chains = self.chains.get_or_insert_with(|| self.session.history().chains(plan));
         let inputs = plan[node.id].inputs().iter().flatten();
-        let inputs = inputs.filter_map(|&input| Some(&self.outcomes[input].finished()?.files));
-        let files = inputs.chain(node.files.iter().map(|file| &file.snapshot));
-        let bytes = files.map(|files| files.bytes()).sum();
-        self.due.insert((Reverse(chains[node.id.index()]), node.id), (node, bytes));
+        let files = node.files.iter().map(|file| file.snapshot.bytes()).sum::<u64>();
+        let (read, held) = inputs.fold((files, files), |(read, held), &input| {
+            let bytes = self.outcomes[input].finished().map_or(0, |own| own.files.bytes());
+            (
+                read + bytes,
+                held + if plan[input].setting.traits.streamed { bytes / HELD } else { bytes },
+            )
+        });
+        let is_remote = self.cluster.is_some() && !plan.slurm.is_local(&plan[node.id], read);
+        let due = if is_remote { &mut self.remote } else { &mut self.due };
+        due.insert((Reverse(chains[node.id.index()]), node.id), (node, held));
     }
 
     fn end(&mut self, id: NodeId, outcome: Outcome) {

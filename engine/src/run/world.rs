@@ -32,7 +32,7 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
 
 /// A file or folder as it was when keys were made from it.
 pub(super) struct Watched {
-    path: PathBuf,
+    pub path: PathBuf,
     pub snapshot: Snapshot,
     pub digest: Digest,
 }

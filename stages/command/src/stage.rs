@@ -58,7 +58,7 @@ pub struct Command {
     /// The cores to keep free for it.
     #[schemars(range(min = 1, max = 4096), extend("x-resource" = true))]
     threads: Option<usize>,
-    /// The memory to keep free for it. By default three times the size of what it reads.
+    /// The memory that it needs. By default three times the size of what it reads is kept free.
     #[schemars(range(min = 0, max = 1e6), extend("x-resource" = true))]
     memory_gb: Option<f64>,
     /// The GPUs that it has to itself, through `CUDA_VISIBLE_DEVICES`, as far as the machine has any.
@@ -72,6 +72,7 @@ pub struct Files;
 
 impl Artifact for Files {
     const NAME: &str = "files";
+    const QUICK: bool = false;
 
     fn open(_: &Path) -> Result<Self> {
         Ok(Self)
@@ -99,9 +100,9 @@ impl Stage for Command {
 
     fn traits(&self) -> Traits {
         let mut needs = Needs { gpus: self.gpus, ..Needs::default() };
-        needs.threads = self.threads.map_or(Threads::Shared, Threads::Own);
+        needs.threads = self.threads.map_or(Threads::Single, Threads::Own);
         if let Some(gigabytes) = self.memory_gb {
-            (needs.memory, needs.memory_per_input_byte) = ((gigabytes * 1e9) as u64, 0);
+            [needs.memory, needs.most_memory] = [(gigabytes * 1e9) as u64; 2];
         }
         let named = self.run[1..]
             .iter()
@@ -113,7 +114,8 @@ impl Stage for Command {
             (!self.version.is_empty()).then(|| Probe::Printed(self.version.clone())),
         );
         let (output, probes) = (self.output.artifact(), probes.collect());
-        Traits { needs, output, gathers: self.gather, probes, cacheable: self.cache }
+        let (gathers, cacheable) = (self.gather, self.cache);
+        Traits { needs, output, gathers, probes, cacheable, ..Traits::of::<Self>() }
     }
 
     fn run(&self, job: &Job) -> Result<()> {

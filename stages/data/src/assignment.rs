@@ -10,11 +10,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Class, Features, Metrics, Prediction, Predictions, Role, Split, from_versioned_json,
-    to_versioned_json,
+    Answer, Class, DECOY, Features, Metrics, Prediction, Predictions, Role, Split,
+    from_versioned_json, to_versioned_json,
 };
 
 const CARD: &str = "model.json";
+
+/// With more probabilities than this, which fill 128 MiB, a node's answers are compact.
+const MOST_PROBABILITIES: usize = 1 << 25;
 
 /// The parameters of every stage that fits a model.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -68,6 +71,7 @@ pub struct Assignment<'a> {
     pub labels: Vec<usize>,
     job: &'a Job<'a>,
     keep: bool,
+    is_compact: bool,
     card: ModelCard,
 }
 
@@ -80,8 +84,10 @@ impl<'a> Assignment<'a> {
             None => split.classes(),
         };
         let labels = split.samples.iter().map(|s| classes.get_index_of(&s.class).unwrap_or(0));
+        let asked = split.problems.iter().map(|own| own.validation.len() + own.test.len());
         Ok(Self {
             labels: labels.collect(),
+            is_compact: asked.sum::<usize>() * classes.len() > MOST_PROBABILITIES,
             classes,
             job,
             keep: job.reused().is_none() && (fitting.keep_models || split.problems.len() == 1),
@@ -107,22 +113,41 @@ impl<'a> Assignment<'a> {
         }
     }
 
+    /// An answer as it will be stored.
+    pub fn stored(&self, answer: Answer<'static>) -> Answer<'static> {
+        if self.is_compact { answer.compact() } else { answer }
+    }
+
+    /// The position of a class that has a name.
+    pub fn class(&self, name: &str) -> Option<usize> {
+        self.classes.get_index_of(&Some(name.into()))
+    }
+
     /// Writes the job's output as the problems are solved, and returns all their findings.
     pub fn answer(&self, solutions: impl Iterator<Item = Result<Solution>>) -> Result<Metrics> {
         let Self { split, job, .. } = self;
         let mut findings = Metrics::new(split.samples.synthetic);
         let solved = split.problems.iter().zip(solutions).enumerate();
         let predictions = solved.flat_map(|(position, (problem, solution))| {
-            let (answers, found) = match solution {
+            let (mut answers, found) = match solution {
                 Ok(solution) => solution,
                 Err(error) => return vec![Err(error)],
             };
             findings.absorb(found, ("problem", position));
+            if let Some((parts, decoy)) = split.parts.zip(self.class(DECOY)) {
+                let tested = &mut answers[problem.validation.len()..];
+                tested.chunks_mut(parts).for_each(|parts| choose_part(parts, decoy));
+            }
             let validation = problem.validation.iter().map(|&row| (row, Role::Validation));
             let rows = validation.chain(problem.test.iter().map(|&row| (row, Role::Test)));
             let predictions = rows.zip(answers).map(|((row, role), answer)| {
                 let sample = &split.samples[row as usize];
-                Ok(Prediction { sample, problem: position as u32, role, answer })
+                Ok(Prediction {
+                    sample,
+                    problem: position as u32,
+                    role,
+                    answer: self.stored(answer),
+                })
             });
             predictions.collect()
         });
@@ -134,5 +159,19 @@ impl<'a> Assignment<'a> {
             fs_err::write(job.out().join(CARD), to_versioned_json(&self.card)?)?;
         }
         Ok(findings)
+    }
+}
+
+/// Of queries that were sent as one, just one is real: that which is likeliest to be anyone's. The
+/// first wins a tie, since the obfuscator has shuffled them.
+fn choose_part(parts: &mut [Answer], decoy: usize) {
+    let claims = parts.iter().enumerate().filter_map(|(place, own)| {
+        let class = own.ranking.iter().map(|&class| class as usize).find(|&own| own != decoy)?;
+        Some((own.probability(class), place, class)).filter(|claim| claim.0 > 0.0)
+    });
+    let best = claims.min_by(|a, b| b.0.total_cmp(&a.0));
+    parts.fill(Answer::only(decoy));
+    if let Some((_, place, class)) = best {
+        parts[place] = Answer::only(class);
     }
 }

@@ -95,6 +95,11 @@ impl Features {
         self.table.slice::<Float32Type>("values", row)
     }
 
+    /// Has them read from the disk while something else goes on.
+    pub fn prefetch(&self, row: usize) {
+        self.table.mapping.prefetch(self.row(row));
+    }
+
     /// The column of each of those values, if the shape is words.
     pub fn columns(&self, row: usize) -> Option<&[u32]> {
         matches!(self.shape, Shape::Words { .. })

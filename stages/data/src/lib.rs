@@ -2,9 +2,11 @@
 //!
 //! Every artifact is a folder of Arrow or JSON files, as `docs/formats.md` describes.
 
+mod answer;
 mod assignment;
 mod cell;
 mod features;
+mod mapping;
 mod metrics;
 mod moment;
 mod predictions;
@@ -16,13 +18,16 @@ mod survey;
 mod table;
 mod traces;
 
+pub use answer::{Answer, RANKED};
 pub use assignment::{Assignment, Fitting, ModelCard, Origin, Solution};
 pub use cell::{Cell, Direction, MAX_CELLS, NANOS_PER_SECOND};
 pub use features::{Features, Shape};
 pub use metrics::{Detail, Metric, Metrics, Unit};
 pub use moment::{DAY_MS, Moment};
-pub use predictions::{Answer, Prediction, Predictions, RANKED, Role};
-pub use queries::{Cohort, Decoy, Document, Log, Provenance, Queries, Query, User, Web};
+pub use predictions::{Prediction, Predictions, Role};
+pub use queries::{
+    Cohort, DECOY, Decoy, Document, Joined, Log, Provenance, Queries, Query, REAL, User, Web,
+};
 pub use random::{Random, Rng, normal};
 pub use samples::{Class, Name, Sample, Samples};
 pub use split::{Problem, Split, Subject};

@@ -1,6 +1,5 @@
 //! What a model answers for the rows that it did not learn from.
 
-use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,12 +11,9 @@ use pipe_engine::{Artifact, Job};
 use serde::{Deserialize, Serialize};
 
 use crate::table::{self, Column, Row, Table};
-use crate::{Class, Metrics, Sample, Samples, Subject};
+use crate::{Answer, Class, Metrics, Sample, Samples, Subject};
 
 const FILE: &str = "predictions.arrow";
-
-/// How many classes an answer ranks at most.
-pub const RANKED: usize = 10;
 
 /// Why a row was predicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,52 +22,6 @@ pub enum Role {
     Validation,
     /// To measure results on.
     Test,
-}
-
-/// What a model makes of one row. The default abstains.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Answer<'a> {
-    /// Positions of classes, the likeliest first.
-    pub ranking: Cow<'a, [u32]>,
-    /// One for each class, or none from a model that only decides.
-    pub probabilities: Cow<'a, [f32]>,
-}
-
-impl Answer<'_> {
-    /// A decision for one class, with no second guess.
-    pub fn only(class: usize) -> Self {
-        Self { ranking: vec![class as u32].into(), ..Self::default() }
-    }
-
-    /// Ranks the classes by a score for each, such as its votes. The first class wins a tie.
-    pub fn by_scores<T: PartialOrd>(scores: &[T]) -> Self {
-        let mut ranking = Vec::<u32>::with_capacity(RANKED + 1);
-        for (class, score) in scores.iter().enumerate() {
-            if ranking.get(RANKED - 1).is_some_and(|&last| scores[last as usize] >= *score) {
-                continue;
-            }
-            let above = ranking.iter().rposition(|&other| scores[other as usize] >= *score);
-            ranking.insert(above.map_or(0, |place| place + 1), class as u32);
-            ranking.truncate(RANKED);
-        }
-        Self { ranking: ranking.into(), ..Self::default() }
-    }
-
-    /// Ranks the classes by their probabilities, and keeps those.
-    pub fn by_probabilities(probabilities: Vec<f32>) -> Self {
-        let Self { ranking, .. } = Self::by_scores(&probabilities);
-        Self { ranking, probabilities: probabilities.into() }
-    }
-
-    /// The position of the class that is answered.
-    pub fn class(&self) -> Option<usize> {
-        self.ranking.first().map(|&class| class as usize)
-    }
-
-    /// A model that only decides is sure of its answer.
-    pub fn probability(&self, class: usize) -> f32 {
-        self.probabilities.get(class).copied().unwrap_or((self.class() == Some(class)).into())
-    }
 }
 
 /// One model's answer for one sample.
@@ -110,6 +60,7 @@ pub struct Predictions {
 
 impl Artifact for Predictions {
     const NAME: &str = "predictions";
+    const QUICK: bool = false;
 
     fn open(folder: &Path) -> Result<Self> {
         let (table, Header { synthetic, classes, subjects }) = Table::open(&folder.join(FILE))?;
@@ -161,6 +112,11 @@ impl Predictions {
             answer: Answer {
                 ranking: self.table.slice::<UInt32Type>("ranking", row).into(),
                 probabilities: self.table.slice::<Float32Type>("probabilities", row).into(),
+                // An output of older code may lack the column.
+                rated: match self.table.has("rated") {
+                    true => self.table.slice::<UInt32Type>("rated", row).into(),
+                    false => Default::default(),
+                },
             },
         }
     }
@@ -182,18 +138,8 @@ impl Row for Prediction<'_> {
             ("role", Arc::new(roles) as _, false),
             table::slices::<UInt32Type>("ranking", answers().map(|a| &a.ranking[..])),
             table::slices::<Float32Type>("probabilities", answers().map(|a| &a.probabilities[..])),
+            table::slices::<UInt32Type>("rated", answers().map(|a| &a.rated[..])),
         ]);
         columns
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_ranking_has_the_best_ten_and_gives_a_tie_to_the_first() {
-        let scores = [1, 5, 0, 5, 2, 2, 9, 1, 1, 1, 1, 3];
-        assert_eq!(*Answer::by_scores(&scores).ranking, [6, 1, 3, 11, 4, 5, 0, 7, 8, 9]);
     }
 }

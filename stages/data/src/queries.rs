@@ -15,6 +15,12 @@ use crate::{Moment, Name, Sample, Samples};
 
 const FILE: &str = "queries.arrow";
 
+/// The class of a user's own query in an obfuscated log.
+pub const REAL: &str = "real";
+
+/// That of the others.
+pub const DECOY: &str = "decoy";
+
 /// So many typical users fill a batch.
 const GROUP: usize = 64;
 
@@ -51,6 +57,10 @@ pub enum Provenance {
     OwnPage,
     /// The result page of one of the user's queries.
     UserPage,
+    /// Words that are as common as those of the real query.
+    Thesaurus,
+    /// An earlier query of any user.
+    Replay,
 }
 
 /// Someone who searches.
@@ -62,6 +72,13 @@ pub struct User {
     pub source_id: Name,
     /// Only for a user of interest.
     pub cohort: Option<Cohort>,
+}
+
+impl User {
+    /// The last user of an obfuscated log, whose rows are the decoys that the attacker made itself.
+    pub fn attacker() -> Self {
+        Self { name: "attacker".into(), source_id: Name::default(), cohort: None }
+    }
 }
 
 /// What is known of a user of interest.
@@ -106,6 +123,18 @@ pub struct Log {
     pub web: Option<Web>,
     /// When its obfuscators start. Its last user is then the attacker's own instance.
     pub obfuscated_from: Option<Moment>,
+    /// Where each query was sent as one with its decoys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joined: Option<Joined>,
+}
+
+/// How an obfuscator joins a query with its decoys by OR.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Joined {
+    /// How many rows each query became.
+    pub parts: usize,
+    /// Whether the engine does not see who sent it. A real part's class is then its user's name.
+    pub hides_sender: bool,
 }
 
 /// Queries, user by user and then in order of time.
@@ -146,9 +175,10 @@ impl Queries {
 
     /// The query in this row, as that of the user at position `user` of another log.
     pub fn copy(&self, row: usize, user: usize) -> (Sample, Query) {
-        use Provenance::{Feed, OwnPage, Seed, UserPage};
+        use Provenance::*;
+        const ALL: [Provenance; 6] = [Seed, Feed, OwnPage, UserPage, Thesaurus, Replay];
         let code = |column| usize::from(self.table.number::<UInt8Type>(column, row));
-        let provenance = code("origin").checked_sub(1).map(|n| [Seed, Feed, OwnPage, UserPage][n]);
+        let provenance = code("origin").checked_sub(1).map(|n| ALL[n]);
         let decoy = provenance.map(|provenance| Decoy { burst: code("mode") == 2, provenance });
         let query =
             Query { user: user as u32, time: self.time(row), text: self.text(row).into(), decoy };

@@ -49,6 +49,8 @@ pub struct Subject {
 #[derive(Serialize, Deserialize)]
 struct Subjects {
     subjects: Vec<Subject>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    parts: Option<usize>,
 }
 
 /// One or more independent problems over the same samples.
@@ -60,6 +62,8 @@ pub struct Split {
     pub problems: Vec<Problem>,
     /// Empty unless the samples are queries.
     pub subjects: Vec<Subject>,
+    /// Where test rows come in runs of so many that were sent as one query, of which one is real.
+    pub parts: Option<usize>,
 }
 
 impl Artifact for Split {
@@ -67,7 +71,7 @@ impl Artifact for Split {
 
     fn open(folder: &Path) -> Result<Self> {
         let (samples, Header { synthetic }) = Table::open(&folder.join(SAMPLES))?;
-        let (problems, Subjects { subjects }) = Table::open(&folder.join(PROBLEMS))?;
+        let (problems, Subjects { subjects, parts }) = Table::open(&folder.join(PROBLEMS))?;
         let rows = |column, problem| problems.slice::<UInt32Type>(column, problem).to_vec();
         let problem = |problem| Problem {
             train: rows("train", problem),
@@ -78,16 +82,22 @@ impl Artifact for Split {
             samples: Samples::read(&samples, synthetic),
             problems: (0..problems.len()).map(problem).collect(),
             subjects,
+            parts,
         })
     }
 }
 
 impl Split {
+    /// With no subjects.
+    pub fn new(samples: Samples, problems: Vec<Problem>) -> Self {
+        Self { samples, problems, subjects: Vec::new(), parts: None }
+    }
+
     /// Writes it into `folder`.
     pub fn write(&self, folder: &Path) -> Result<()> {
         let header = Header { synthetic: self.samples.synthetic };
         table::write(&folder.join(SAMPLES), &header, self.samples.iter().map(Ok))?;
-        let header = Subjects { subjects: self.subjects.clone() };
+        let header = Subjects { subjects: self.subjects.clone(), parts: self.parts };
         table::write(&folder.join(PROBLEMS), &header, self.problems.iter().map(Ok))
     }
 

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::io::BufWriter;
 use std::path::Path;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, ArrowPrimitiveType, ListArray, PrimitiveArray, RecordBatch};
-use arrow_buffer::{Buffer, OffsetBuffer};
+use arrow_buffer::OffsetBuffer;
 use arrow_ipc::reader::{FileDecoder, read_footer_length};
 use arrow_ipc::writer::FileWriter;
 use arrow_schema::Field;
@@ -19,6 +18,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::mapping::Mapping;
 use crate::{from_versioned_json, to_versioned_json};
 
 /// The schema's metadata entry that holds a table's header, as JSON.
@@ -131,15 +131,18 @@ pub(crate) struct Table {
     batches: Vec<RecordBatch>,
     /// The first row of each batch, and then the number of rows.
     starts: Vec<usize>,
+    pub mapping: Mapping,
 }
 
 impl Table {
     /// Opens a file, and returns its header too.
     pub fn open<H: DeserializeOwned>(path: &Path) -> Result<(Self, H)> {
-        Self::decode(&map(path)?).with_context(|| format!("cannot read {}", path.display()))
+        Self::decode(Mapping::open(path)?)
+            .with_context(|| format!("cannot read {}", path.display()))
     }
 
-    fn decode<H: DeserializeOwned>(file: &Buffer) -> Result<(Self, H)> {
+    fn decode<H: DeserializeOwned>(mut mapping: Mapping) -> Result<(Self, H)> {
+        let file = mapping.bytes();
         let (body, trailer) = file.split_last_chunk().context("it is too short")?;
         let footer = body.len().checked_sub(read_footer_length(*trailer)?);
         let footer = arrow_ipc::root_as_footer(&body[footer.context("it is too short")?..]);
@@ -155,9 +158,10 @@ impl Table {
             if let Some(batch) = decoder.read_record_batch(block, &bytes)? {
                 starts.push(starts[batches.len()] + batch.num_rows());
                 batches.push(batch);
+                mapping.add_part(length);
             }
         }
-        Ok((Self { batches, starts }, header))
+        Ok((Self { batches, starts, mapping }, header))
     }
 
     pub fn len(&self) -> usize {
@@ -165,13 +169,22 @@ impl Table {
     }
 
     pub fn has(&self, column: &str) -> bool {
-        self.batches.iter().all(|batch| batch.column_by_name(column).is_some())
+        self.batches.first().is_none_or(|batch| batch.column_by_name(column).is_some())
+    }
+
+    fn part(&self, column: &str, batch: usize) -> &ArrayRef {
+        self.mapping.touch(batch);
+        &self.batches[batch][column]
+    }
+
+    fn parts(&self, column: &str) -> impl Iterator<Item = &ArrayRef> {
+        (0..self.batches.len()).map(move |batch| self.part(column, batch))
     }
 
     /// The part of `column` that holds `row`, and the row's place in that part.
     fn locate(&self, column: &str, row: usize) -> (&ArrayRef, usize) {
         let batch = self.starts.partition_point(|&start| start <= row) - 1;
-        (&self.batches[batch][column], row - self.starts[batch])
+        (self.part(column, batch), row - self.starts[batch])
     }
 
     pub fn text(&self, column: &str, row: usize) -> Option<&str> {
@@ -185,13 +198,11 @@ impl Table {
     }
 
     pub fn texts(&self, column: &str) -> impl Iterator<Item = Option<&str>> {
-        self.batches.iter().flat_map(move |batch| batch[column].as_string::<i32>())
+        self.parts(column).flat_map(|part| part.as_string::<i32>())
     }
 
     pub fn numbers<T: ArrowPrimitiveType>(&self, column: &str) -> impl Iterator<Item = T::Native> {
-        self.batches
-            .iter()
-            .flat_map(move |batch| batch[column].as_primitive::<T>().values().iter().copied())
+        self.parts(column).flat_map(|part| part.as_primitive::<T>().values().iter().copied())
     }
 
     pub fn number<T: ArrowPrimitiveType>(&self, column: &str, row: usize) -> T::Native {
@@ -211,13 +222,4 @@ impl Table {
         let (items, range) = self.list(column, row);
         &items.as_primitive::<T>().values()[range]
     }
-}
-
-#[expect(unsafe_code, reason = "neither mapping a file nor lending it to Arrow has a safe form")]
-fn map(path: &Path) -> Result<Buffer> {
-    // SAFETY: the cache's files are read-only, and are replaced by rename but never rewritten.
-    let map = unsafe { memmap2::Mmap::map(File::open(path)?.file())? };
-    let start = NonNull::from(&map[..]).cast();
-    // SAFETY: the buffer owns the map, so these bytes live as long as it does.
-    Ok(unsafe { Buffer::from_custom_allocation(start, map.len(), Arc::new(map)) })
 }

@@ -96,6 +96,7 @@ pub struct Traces {
 
 impl Artifact for Traces {
     const NAME: &str = "traces";
+    const STREAMED: bool = true;
 
     fn open(folder: &Path) -> Result<Self> {
         let (table, Header { synthetic }) = Table::open(&folder.join(FILE))?;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use pipe_data::{Answer, Metrics, Prediction, Predictions, Role};
-use pipe_engine::{Input, Invalid, Job, Stage};
+use pipe_engine::{Input, Invalid, Job, Stage, Traits};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,10 @@ impl Stage for Ensemble {
         }
         let proper = weights.len() == models && (weights.iter().sum::<f64>() - 1.0).abs() < 1e-6;
         Invalid::unless(proper, "weights", "`weights` must have one for each model, and sum to 1")
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { quick: true, ..Traits::of::<Self>() }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
@@ -110,12 +114,15 @@ fn panels(models: &[Predictions], role: Role) -> Result<Vec<Panel<'_>>> {
 }
 
 fn average(panel: &Panel, weights: &[f64], classes: usize) -> Answer<'static> {
-    let mean = |class| {
-        let parts = panel.iter().zip(weights);
-        parts.map(|(own, weight)| f64::from(own.answer.probability(class)) * weight).sum::<f64>()
-    };
-    let means = (0..classes).map(|class| mean(class) as f32).collect_vec();
+    let mut sums = vec![0.0; classes];
+    for (own, weight) in panel.iter().zip(weights) {
+        own.answer.each_probability(|class, own| sums[class] += f64::from(own) * weight);
+    }
+    let means = sums.into_iter().map(|sum| sum as f32).collect_vec();
     match means.iter().any(|&mean| mean != 0.0) {
+        true if panel.iter().any(|own| !own.answer.rated.is_empty()) => {
+            Answer::by_probabilities(means).compact()
+        }
         true => Answer::by_probabilities(means),
         false => Answer::default(),
     }

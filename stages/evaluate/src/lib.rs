@@ -22,6 +22,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<metrics::overhead::Overhead>(),
         Kind::of::<metrics::bayes_bound::BayesBound>(),
         Kind::of::<metrics::attribution::Attribution>(),
+        Kind::of::<metrics::decoy_overhead::DecoyOverhead>(),
     ]
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use pipe_data::{Features, ModelCard, Predictions, Problem, Samples, Split};
-use pipe_engine::{Artifact, Input, Invalid, Job, Needs, Recipe, Stage, Threads, Traits, machine};
+use pipe_engine::{Artifact, Input, Invalid, Job, Needs, Recipe, Stage, Threads, Traits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ impl Stage for Predict {
 
     /// The model's kind is not known until it exists, and may be a network.
     fn traits(&self) -> Traits {
-        let needs = Needs { threads: Threads::Own(machine().cores), gpus: 1, ..Needs::default() };
+        let needs = Needs { threads: Threads::All, gpus: 1, ..Needs::default() };
         Traits { needs, ..Traits::of::<Self>() }
     }
 
@@ -114,5 +114,5 @@ fn unseen(seen: &Split, mut samples: Samples, job: &Job) -> Result<Split> {
         ));
     }
     samples.synthetic |= seen.samples.synthetic;
-    Ok(Split { samples, problems, subjects: Vec::new() })
+    Ok(Split::new(samples, problems))
 }

@@ -1,6 +1,6 @@
 //! What every `learn.*` stage implements, and the parameters that all have.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use linfa::traits::PredictInplace;
 use pipe_data::{Features, Fitting, Metric, Metrics, Solution};
 use pipe_engine::{Input, Stage};
@@ -25,7 +25,7 @@ pub struct Learning {
     /// on them too.
     #[serde(default)]
     pub validate: bool,
-    /// Another program's defaults, where they differ.
+    /// Other defaults.
     pub preset: Option<Preset>,
     /// How the columns are scaled, by the training rows. By default they are not.
     pub scale: Option<Scale>,
@@ -43,6 +43,11 @@ pub struct Learning {
 pub enum Preset {
     /// WEKA 3.6, which Peddinti and Saxena used.
     Weka,
+    /// For telling users by their queries, on `features.words` with the preset of this name.
+    #[schemars(extend("x-sets" = {
+        "kernel": "linear", "multiclass": "ova", "weighting": "tf-idf", "cost": [1],
+    }))]
+    Strong,
 }
 
 impl Learning {
@@ -79,6 +84,9 @@ pub trait Learner: Stage + Sync {
     /// Whether it fits on the test rows, and sees their classes only afterwards.
     const UNSUPERVISED: bool = false;
 
+    /// Whether it takes only words, and then a last column with how many of a row's it does not know.
+    const COUNTS_UNKNOWN: bool = false;
+
     fn learning(&self) -> &Learning;
 
     fn fit(&self, data: &Labelled, lesson: &mut Lesson) -> Result<Self::Model>;
@@ -107,6 +115,8 @@ pub struct Lesson<'a> {
     pub users: Vec<(&'a str, usize)>,
     /// The class of unmonitored pages, if there is one.
     pub unmonitored: Option<usize>,
+    /// That of the user's own queries, if the others are decoys.
+    pub real: Option<usize>,
     pub findings: &'a mut Metrics,
     pub tick: Tick<'a>,
 }
@@ -119,11 +129,7 @@ pub fn unconverged(stopped: usize, runs: usize) -> Metric {
 
 /// Fails unless each thread of linfa's solver can have this many 64-bit numbers.
 pub fn ensure_linfa_fits(numbers_each: f64, threads: usize) -> Result<()> {
-    let needed = 8.0 * numbers_each * threads.min(rayon::current_num_threads()) as f64 / 1e9;
-    ensure!(
-        needed <= pipe_engine::machine().memory as f64 / 1e9,
-        "`solver = \"linfa\"` needs {needed:.0} GB here, more than this machine has; the default \
-         solver does not"
-    );
-    Ok(())
+    let bytes = 8.0 * numbers_each * threads.min(rayon::current_num_threads()) as f64;
+    pipe_engine::machine()
+        .ensure_room(bytes, "the default solver needs less than `solver = \"linfa\"`")
 }

@@ -14,6 +14,7 @@ mod preparation;
 mod rows;
 mod run;
 mod scaling;
+mod simattack;
 mod svm;
 mod tree;
 mod vocabulary;
@@ -32,5 +33,6 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<bayes::NaiveBayes>(),
         Kind::of::<zero_r::ZeroR>(),
         Kind::of::<cluster::Cluster>(),
+        Kind::of::<simattack::SimAttack>(),
     ]
 }

@@ -7,7 +7,7 @@ use linfa::dataset::Records;
 use pipe_data::Shape;
 
 use crate::arrays::{Arrays, Stored};
-use crate::learner::Learning;
+use crate::learner::{Learner, Learning};
 use crate::matrix::Matrix;
 use crate::rows::{Labelled, Rows};
 use crate::scaling::{Scale, Scaling};
@@ -19,19 +19,16 @@ pub struct Preparation {
 }
 
 impl Preparation {
-    /// Unless it is `supervised`, the classes make no difference.
-    pub fn fit(
-        learning: &Learning,
-        shape: &Shape,
-        data: &Labelled,
-        supervised: bool,
-    ) -> Result<Self> {
+    pub fn fit<L: Learner>(learner: &L, shape: &Shape, data: &Labelled) -> Result<Self> {
+        let learning = learner.learning();
         let vocabulary = match *shape {
             Shape::Words { numbers, .. } => {
-                Some(Vocabulary::fit(learning, numbers, data, supervised))
+                let vocabulary = Vocabulary::fit(learning, numbers, data, !L::UNSUPERVISED);
+                Some(if L::COUNTS_UNKNOWN { vocabulary.counting_unknown() } else { vocabulary })
             }
             _ => None,
         };
+        ensure!(vocabulary.is_some() || !L::COUNTS_UNKNOWN, "`features` must be a features.words");
         let unscaled = Self { vocabulary, scaling: None };
         let rows = unscaled.apply(&data.records);
         ensure!(rows.nfeatures() > 0, "the training rows have no words");

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
-use pipe_data::{Assignment, Features, Metrics, Origin, Problem, Shape, Solution};
-use pipe_engine::Job;
+use pipe_data::{Assignment, Features, Metrics, Origin, Problem, REAL, Shape, Solution};
+use pipe_engine::{Job, machine};
 use rayon::prelude::*;
 
 use crate::arrays::{Arrays, Stored};
@@ -75,6 +75,10 @@ fn read(features: &Features, used: &[bool]) -> Result<(Matrix, Vec<u32>)> {
     let row = |&row: &usize| Row { values: features.row(row), columns: features.columns(row) };
     let sparse = matches!(features.shape, Shape::Words { .. })
         || Matrix::is_better_sparse(features.shape.width(), rows.iter().map(row));
+    // As read, and as prepared for a problem.
+    let values = if sparse { 0 } else { 2 * rows.len() * features.shape.width() };
+    let bytes = (values * size_of::<f32>()) as f64;
+    machine().ensure_room(bytes, "give the split fewer rows, or the features fewer columns")?;
     let (mut matrix, mut ids) = (Matrix::new(features.shape.width(), sparse), vec![0; used.len()]);
     for (id, (&sample, row)) in rows.iter().zip(rows.iter().map(row)).enumerate() {
         if !row.values.iter().all(|value| value.is_finite()) {
@@ -147,8 +151,7 @@ impl<L: Learner> Node<'_, L> {
             L::UNSUPERVISED || data.targets.present().len() > 1,
             "the training rows are all of one class"
         );
-        let preparation =
-            Preparation::fit(self.learner.learning(), &self.shape, &data, !L::UNSUPERVISED)?;
+        let preparation = Preparation::fit(self.learner, &self.shape, &data)?;
         let Assignment { split, classes, .. } = self.assignment;
         let subjects = split.subjects.iter().filter(|own| own.problem as usize == position);
         let users =
@@ -157,6 +160,7 @@ impl<L: Learner> Node<'_, L> {
             users: users.collect(),
             problem: position,
             name: &|column| self.shape.name(preparation.source(column)),
+            real: self.assignment.class(REAL),
             unmonitored: classes.get_index_of(&None),
             findings,
             tick: &|share| (self.tick)(share / problems.len() as f64),
@@ -187,7 +191,7 @@ impl<L: Learner> Node<'_, L> {
             }
         }
         let data = self.labelled(&members.concat());
-        let preparation = Preparation::fit(learning, &self.shape, &data, true).ok()?;
+        let preparation = Preparation::fit(self.learner, &self.shape, &data).ok()?;
         let all = preparation.apply(&Rows {
             matrix: self.matrix.clone(),
             ids: (0..self.matrix.len() as u32).collect(),

@@ -32,6 +32,8 @@ pub struct Vocabulary {
     places: FxHashMap<u32, u32>,
     numbers: usize,
     presence: bool,
+    /// Whether the numbers are left out, and a last column has how many words were not known.
+    counts_unknown: bool,
     /// Empty unless it is tf-idf.
     rarities: Vec<f32>,
 }
@@ -81,12 +83,18 @@ impl Vocabulary {
             sources,
             numbers,
             presence,
+            counts_unknown: false,
             rarities,
         }
     }
 
+    pub fn counting_unknown(self) -> Self {
+        Self { counts_unknown: true, ..self }
+    }
+
     pub fn apply(&self, rows: &Rows) -> Matrix {
-        let (mut matrix, mut entries) = (Matrix::new(self.sources.len(), true), Vec::new());
+        let width = self.sources.len() + usize::from(self.counts_unknown);
+        let (mut matrix, mut entries) = (Matrix::new(width, true), Vec::new());
         for row in rows.iter() {
             let known = row
                 .entries()
@@ -102,6 +110,10 @@ impl Vocabulary {
                 let length = words.iter().map(|(_, value)| value * value).sum::<f32>().sqrt();
                 words.iter_mut().for_each(|(_, value)| *value /= length);
             }
+            if self.counts_unknown {
+                entries.push((width - 1, (row.values.len() - entries.len()) as f32));
+                entries.drain(..first_word);
+            }
             matrix.push(entries.drain(..));
         }
         matrix
@@ -112,6 +124,7 @@ impl Vocabulary {
             .iter()
             .for_each(|&source| arrays.put_list("words", columns[source as usize].as_bytes()));
         arrays.put("words.presence", &[u8::from(self.presence)]);
+        arrays.put("words.counts_unknown", &[u8::from(self.counts_unknown)]);
         arrays.put("words.rarities", &self.rarities);
     }
 
@@ -128,6 +141,7 @@ impl Vocabulary {
             places: sources.iter().copied().zip(0..).collect(),
             sources,
             numbers,
+            counts_unknown: arrays.get::<u8>("words.counts_unknown") == [1],
             presence,
             rarities,
         })

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
+use crate::Augmentation;
 use crate::training::{Published, Training};
 
 /// Deep Fingerprinting (Sirinam et al., 2018): four blocks of convolutions and two dense layers.
@@ -28,6 +29,9 @@ pub struct Df {
     #[serde_inline_default(0.1)]
     #[schemars(range(min = 0, max = 0.99))]
     pub block_dropout: f64,
+    /// How training alters its sequences.
+    #[serde(flatten)]
+    pub augmentation: Augmentation,
     /// How it is trained.
     #[serde(flatten)]
     pub training: Training,

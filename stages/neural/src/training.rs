@@ -123,18 +123,18 @@ impl Training {
         Invalid::unless(rate > 0.0, "learning_rate", "`learning_rate` must be above 0")
     }
 
-    fn gpus(&self) -> usize {
-        usize::from(self.device != Device::Cpu && !machine().gpus.is_empty())
-    }
-
     /// How many cores to train on.
-    pub fn cores(&self) -> usize {
-        self.threads.unwrap_or(if self.gpus() > 0 { 1 } else { machine().cores })
+    pub fn cores(&self, on_gpu: bool) -> usize {
+        self.threads.unwrap_or(if on_gpu { 1 } else { machine().cores })
     }
 
-    /// LibTorch and a batch's activations, and two copies of the rows.
+    /// LibTorch and a batch's activations. The rows stay in their files, but for their ids.
     pub(crate) fn needs(&self) -> Needs {
-        let threads = Threads::Own(self.cores());
-        Needs { threads, gpus: self.gpus(), memory: 2 << 30, memory_per_input_byte: 2 }
+        Needs {
+            threads: self.threads.map_or(Threads::All, Threads::Own),
+            gpus: usize::from(self.device != Device::Cpu),
+            memory: 1 << 30,
+            most_memory: 6 << 30,
+        }
     }
 }

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
+use crate::Augmentation;
 use crate::training::{Plateau, Published, Training};
 
 /// One network of Var-CNN (Bhat et al., 2019): a ResNet-18 of dilated causal convolutions, joined
@@ -19,6 +20,8 @@ pub struct VarCnn {
     pub features: Vec<Input<Features>>,
     /// The totals to read beside it. A network with one input in all has no hidden dense layer.
     pub metadata: Option<Input<Features>>,
+    /// Other defaults than the paper's.
+    preset: Option<Preset>,
     /// Whether several sequences go through one ResNet. Otherwise each has its own.
     #[serde(default)]
     pub share_weights: bool,
@@ -33,12 +36,23 @@ pub struct VarCnn {
     #[serde_inline_default(0.5)]
     #[schemars(range(min = 0, max = 0.99))]
     pub dropout: f64,
+    /// How training alters its sequences.
+    #[serde(flatten)]
+    pub augmentation: Augmentation,
     /// How it is trained.
     #[serde(flatten)]
     pub training: Training,
     /// When it stops.
     #[serde(flatten)]
     pub plateau: Plateau,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Preset {
+    /// More accurate on few traces, and sooner.
+    #[schemars(extend("x-sets" = { "schedule": "one-cycle", "epochs": 40, "width": 32 }))]
+    Strong,
 }
 
 /// What a residual block's outputs read.

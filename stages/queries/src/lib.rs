@@ -2,6 +2,7 @@
 //!
 //! Logs are personal data. No message or result here holds a query's text or a source user id.
 
+mod joining;
 mod load;
 mod log_profile;
 mod match_rules;
@@ -23,6 +24,8 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<synthetic::Synthetic>(),
         Kind::of::<select::Select>(),
         Kind::of::<trackmenot::TrackMeNot>(),
+        Kind::of::<joining::goopir::GooPir>(),
+        Kind::of::<joining::x_search::XSearch>(),
         Kind::of::<words::Words>(),
         Kind::of::<log_profile::LogProfile>(),
         Kind::of::<match_rules::MatchRules>(),

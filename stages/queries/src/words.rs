@@ -22,6 +22,8 @@ const EPOCH_MS: i64 = 13_149 * DAY_MS;
 pub struct Words {
     /// The queries to describe.
     queries: Input<Queries>,
+    /// Other defaults than WEKA's.
+    preset: Option<Preset>,
     /// Whether to have the words at all.
     #[serde_inline_default(true)]
     words: bool,
@@ -47,6 +49,14 @@ pub struct Words {
     /// Whether results may name words, such as those that a forest found important.
     #[serde(default)]
     show_words: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Preset {
+    /// For the preset of that name of `learn.svm`.
+    #[schemars(extend("x-sets" = { "ngrams": 2 }))]
+    Strong,
 }
 
 impl Stage for Words {

@@ -28,6 +28,8 @@ pub struct View {
     /// Keeps these labels of these axes or groups.
     #[serde(default)]
     pub only: BTreeMap<String, Vec<Value>>,
+    /// An axis, such as that of the attacks, of which only the label with the highest first figure is kept.
+    pub highest: Option<String>,
     /// The figure to order by, the highest first.
     pub sort: Option<String>,
     /// How many rows or categories to keep.
@@ -84,9 +86,10 @@ impl<'a> Frame<'a> {
         view: &'a View,
         names: &[&'a String],
     ) -> Result<Self> {
-        let names: IndexSet<&str> = chain!(names.iter().copied(), view.only.keys(), &view.sort)
-            .map(String::as_str)
-            .collect();
+        let names: IndexSet<&str> =
+            chain!(names.iter().copied(), view.only.keys(), &view.sort, &view.highest)
+                .map(String::as_str)
+                .collect();
         let mut known: IndexSet<&str> =
             nodes.iter().flat_map(|node| node.labels.keys()).map(String::as_str).collect();
         known.extend(sweeps.keys().map(String::as_str));
@@ -118,6 +121,31 @@ impl<'a> Frame<'a> {
             })
         });
         Ok(Self { records, is_detail: detail.is_some() })
+    }
+
+    /// Keeps, wherever the other labels agree, the label of `axis` with the highest mean of `figure`.
+    pub fn keep_highest(&mut self, axis: &str, figure: &str) {
+        let point = |record: &Record<'a>| {
+            let others = record.labels.iter().filter(|(name, _)| ![axis, SEED].contains(name));
+            others.map(|(name, label)| (*name, label.clone())).collect::<BTreeMap<_, _>>()
+        };
+        let mut points = IndexMap::<_, IndexMap<_, Vec<f64>>>::new();
+        for record in &self.records {
+            if let Some((label, value)) = record.labels.get(axis).zip(record.number(figure)) {
+                points
+                    .entry(point(record))
+                    .or_default()
+                    .entry(label.clone())
+                    .or_default()
+                    .push(value);
+            }
+        }
+        let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
+        self.records.retain(|record| {
+            let labels = points.get(&point(record)).into_iter().flatten();
+            let best = labels.min_by(|a, b| mean(b.1).total_cmp(&mean(a.1)));
+            best.zip(record.labels.get(axis)).is_none_or(|((best, _), own)| best == own)
+        });
     }
 
     /// Whether a name is that of a figure, and not of a label.

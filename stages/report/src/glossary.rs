@@ -3,7 +3,7 @@
 use pipe_data::Unit;
 
 /// A column of some detail that is a rate: its heading, and the columns that it is the ratio of.
-const RATES: [(&str, &str, [&str; 2]); 17] = [
+const RATES: &[(&str, &str, [&str; 2])] = &[
     ("tpr", "TPR", ["found", "queries"]),
     ("fpr", "FPR", ["mistaken", "other_queries"]),
     ("pooled_tpr", "Pooled TPR", ["found", "queries"]),
@@ -28,7 +28,7 @@ const NONE: [&str; 2] = ["", ""];
 /// The numbers of a detail that say which model a row is of.
 pub const MODELS: [&str; 3] = ["problem", "member", "choice"];
 
-const DEFINITIONS: [(&str, &str); 28] = [
+const DEFINITIONS: &[(&str, &str)] = &[
     ("accuracy", "The share of test samples whose first guess is right."),
     ("top_", "The share whose class is among so many first guesses."),
     ("two_tpr", "The share of monitored visits that are answered as any monitored site."),
@@ -43,6 +43,7 @@ const DEFINITIONS: [(&str, &str); 28] = [
         "r_precision",
         "Precision with base_rate unmonitored visits for each monitored one. A wrong site counts against it.",
     ),
+    ("query_overhead", "The decoys sent, over the real queries."),
     ("data_overhead", "The cells added, over the original cells."),
     (
         "time_overhead",

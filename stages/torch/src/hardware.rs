@@ -15,6 +15,17 @@ use crate::shim;
 #[derive(Clone, Copy, Debug)]
 pub enum Kernels {}
 
+#[cfg(not(target_arch = "x86_64"))]
+impl Kernels {
+    fn choose(_: Kind) -> Option<Self> {
+        None
+    }
+
+    fn name(self) -> &'static str {
+        match self {}
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Hardware {
     pub device: tch::Device,
@@ -25,14 +36,9 @@ pub struct Hardware {
 }
 
 impl Hardware {
-    /// Chooses, sets LibTorch up for the choice, and notes it in the node's statistics.
-    pub fn claim(training: &Training, job: &Job) -> Result<Self> {
-        shim::keep_freed_memory();
-        tch::set_num_threads(training.cores() as i32);
-        let on_gpu = match training.device {
-            Device::Auto => offers_gpu(),
-            chosen => chosen == Device::Cuda,
-        };
+    /// The best that this machine has of what was asked for.
+    pub fn choose(device: Device, precision: Precision) -> Result<Self> {
+        let on_gpu = if device == Device::Auto { offers_gpu() } else { device == Device::Cuda };
         let (device, has_bfloat16) = if on_gpu {
             // Falling back to the CPU would turn minutes into days.
             let gpu = prepare_gpu().context("cannot use the GPU (`device = \"cpu\"` does without)");
@@ -41,26 +47,32 @@ impl Hardware {
             (tch::Device::Cpu, cpu_has_bfloat16())
         };
         ensure!(
-            has_bfloat16 || training.precision != Precision::Bfloat16,
+            has_bfloat16 || precision != Precision::Bfloat16,
             "this hardware has no bfloat16, and emulating it is over 100 times slower"
         );
-        let (kind, precision) = match has_bfloat16 && training.precision != Precision::Float32 {
-            true => (Kind::BFloat16, "bfloat16"),
-            false => (Kind::Float, "float32"),
-        };
-        job.stat("device", if on_gpu { "cuda" } else { "cpu" });
-        job.stat("precision", precision);
-        job.stat("threads", training.cores());
-        #[cfg(target_arch = "x86_64")]
-        if let Some(kernels) = Kernels::choose(kind).filter(|_| !on_gpu) {
-            rayon::ThreadPoolBuilder::new()
-                .num_threads(training.cores())
-                .use_current_thread()
-                .build_global()?;
-            job.stat("kernels", kernels.name());
-            return Ok(Self { device, kind, kernels: Some(kernels) });
-        }
-        Ok(Self { device, kind, kernels: None })
+        let is_narrow = has_bfloat16 && precision != Precision::Float32;
+        let kind = if is_narrow { Kind::BFloat16 } else { Kind::Float };
+        Ok(Self { device, kind, kernels: Kernels::choose(kind).filter(|_| !on_gpu) })
+    }
+
+    /// The choice by name.
+    pub fn facts(self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let device = if self.device.is_cuda() { "cuda" } else { "cpu" };
+        let precision = if self.kind == Kind::BFloat16 { "bfloat16" } else { "float32" };
+        let kernels = self.kernels.map(|own| ("kernels", own.name()));
+        [("device", device), ("precision", precision)].into_iter().chain(kernels)
+    }
+
+    /// Chooses, sets LibTorch up for the choice, and notes it in the node's statistics.
+    pub fn claim(training: &Training, job: &Job) -> Result<Self> {
+        shim::keep_freed_memory();
+        let hardware = Self::choose(training.device, training.precision)?;
+        let cores = training.cores(hardware.device.is_cuda());
+        tch::set_num_threads(cores as i32);
+        rayon::ThreadPoolBuilder::new().num_threads(cores).use_current_thread().build_global()?;
+        hardware.facts().for_each(|(name, value)| job.stat(name, value));
+        job.stat("threads", cores);
+        Ok(hardware)
     }
 }
 

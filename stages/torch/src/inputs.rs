@@ -1,67 +1,84 @@
-//! A network's features, resident on its device.
+//! A network's features. They stay ragged, and are padded a batch at a time.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use pipe_data::{Assignment, Features, Shape};
 use pipe_engine::Input;
 use tch::{Device, Kind, Tensor};
+
+use crate::shim::floats_mut;
+
+/// How many rows go to a device at a time.
+const AT_ONCE: usize = 4096;
 
 /// An edge of a network: what it must carry, and its key in the manifest.
 pub enum Edge<'a> {
     Sequence(&'static str, &'a Input<Features>),
     /// These are standardised.
     Columns(&'static str, &'a Input<Features>),
+    /// Columns as they are.
+    Counts(&'static str, &'a Input<Features>),
 }
 
-/// The rows of one edge. They stay ragged, and are padded a batch at a time.
+/// The rows of one edge.
 pub struct Rows {
     name: &'static str,
-    pub width: i64,
+    features: Features,
+    /// Without it, each batch is read from the mapped file.
+    resident: Option<Resident>,
+    device: Device,
+    standardised: bool,
+}
+
+/// A copy on the device.
+struct Resident {
     /// Row after row, each followed by one zero.
     values: Tensor,
     /// Where each row starts, and where its zero is.
     starts: Tensor,
     ends: Tensor,
     positions: Tensor,
-    standardised: bool,
 }
 
 /// The mean and the standard deviation of each column.
 pub type Scale = Option<[Tensor; 2]>;
 
 impl Rows {
-    /// Rows that no problem uses are left empty.
-    pub fn load(edge: &Edge, assignment: &mut Assignment, device: Device) -> Result<Self> {
-        let (&(Edge::Sequence(name, input) | Edge::Columns(name, input)), standardised) =
-            (edge, matches!(edge, Edge::Columns(..)));
-        let (features, used) = (assignment.features(name, input)?, assignment.split.used());
-        ensure!(
-            matches!(
-                (edge, &features.shape),
-                (Edge::Sequence(..), Shape::Sequence { .. })
-                    | (Edge::Columns(..), Shape::Columns { .. })
-            ),
-            "`{name}` must be {}",
-            if standardised { "columns, as from features.metadata" } else { "a features.sequence" }
-        );
-        let (mut starts, mut ends) = (Vec::new(), Vec::new());
-        let rows = (0..used.len()).map(|row| if used[row] { features.row(row) } else { &[] });
-        let mut values = Vec::with_capacity(rows.clone().map(|row| row.len() + 1).sum());
-        for row in rows {
-            starts.push(values.len() as i64);
-            values.extend_from_slice(row);
-            ends.push(values.len() as i64);
-            values.push(0.0);
-        }
-        let width = features.shape.width() as i64;
-        Ok(Self {
-            name,
-            width,
-            values: Tensor::from_slice(&values).to(device),
-            starts: Tensor::from_slice(&starts).to(device),
-            ends: Tensor::from_slice(&ends).to(device),
-            positions: Tensor::arange(width, (Kind::Int64, device)),
-            standardised,
-        })
+    pub fn open(edge: &Edge, assignment: &mut Assignment, device: Device) -> Result<Self> {
+        let (Edge::Sequence(name, input) | Edge::Columns(name, input) | Edge::Counts(name, input)) =
+            *edge;
+        let features = assignment.features(name, input)?;
+        let has_columns = matches!(features.shape, Shape::Columns { .. });
+        let (fits, wanted) = match edge {
+            Edge::Sequence(..) => {
+                (matches!(features.shape, Shape::Sequence { .. }), "a features.sequence")
+            }
+            Edge::Columns(..) => (has_columns, "columns, as from features.metadata"),
+            Edge::Counts(..) => (has_columns, "columns, as from features.tam"),
+        };
+        ensure!(fits, "`{name}` must be {wanted}");
+        let standardised = matches!(edge, Edge::Columns(..));
+        Ok(Self { name, features, resident: None, device, standardised })
+    }
+
+    pub fn width(&self) -> i64 {
+        self.features.shape.width() as i64
+    }
+
+    pub fn is_sequence(&self) -> bool {
+        matches!(self.features.shape, Shape::Sequence { .. })
+    }
+
+    /// How many values these rows have, without their padding.
+    pub fn values(&self, rows: impl Iterator<Item = usize>) -> usize {
+        rows.map(|row| self.features.row(row).len()).sum()
+    }
+
+    /// Copies the rows that are used to the device.
+    pub fn settle(&mut self, used: &[bool]) {
+        let row = |row| if used[row] { self.features.row(row) } else { &[] };
+        let resident = Resident::new(used.len(), row, self.width(), self.device);
+        self.resident = Some(resident);
     }
 
     /// Fits the scale on training rows alone. A constant column becomes zero.
@@ -79,14 +96,70 @@ impl Rows {
             .then(|| ["mean", "deviation"].map(|part| format!("scale.{}.{part}", self.name)))
     }
 
-    /// These rows as `[rows, width]`. Positions past a row's end all read its zero.
+    /// Starts to read rows from the disk that a later batch has.
+    pub fn prefetch(&self, rows: &[u32]) {
+        if self.resident.is_none() {
+            rows.iter().for_each(|&row| self.features.prefetch(row as usize));
+        }
+    }
+
+    /// These rows as `[rows, width]`, on the device.
     pub fn batch(&self, rows: &Tensor, scale: &Scale) -> Tensor {
-        let [starts, ends] =
-            [&self.starts, &self.ends].map(|t| t.index_select(0, rows).unsqueeze(1));
-        let batch = self.values.take(&(starts + &self.positions).minimum(&ends));
+        let batch = match &self.resident {
+            Some(resident) => resident.batch(rows),
+            None => pad(rows, |row| self.features.row(row), self.width()).to(self.device),
+        };
         match scale {
             Some([mean, deviation]) => (batch - mean) / deviation,
             None => batch,
         }
+    }
+}
+
+fn pad<'a>(rows: &Tensor, row: impl Fn(usize) -> &'a [f32], width: i64) -> Tensor {
+    let rows = Vec::<i64>::try_from(rows).expect("a list of rows");
+    let mut batch = Tensor::zeros([rows.len() as i64, width], (Kind::Float, Device::Cpu));
+    for (padded, own) in floats_mut(&mut batch).chunks_mut(width as usize).zip(rows) {
+        let own = row(own as usize);
+        padded[..own.len()].copy_from_slice(own);
+    }
+    batch
+}
+
+impl Resident {
+    fn new<'a>(count: usize, row: impl Fn(usize) -> &'a [f32], width: i64, device: Device) -> Self {
+        let mut starts = vec![0];
+        (0..count).for_each(|n| starts.push(starts[n] + row(n).len() as i64 + 1));
+        let values = Tensor::empty([starts[count]], (Kind::Float, device));
+        for first in (0..count).step_by(AT_ONCE) {
+            let rows = (first..count.min(first + AT_ONCE)).flat_map(|n| [row(n), &[0.0]]);
+            let part = Tensor::from_slice(&rows.collect_vec().concat());
+            values.narrow(0, starts[first], part.size()[0]).copy_(&part);
+        }
+        let ends = Tensor::from_slice(&starts[1..]).to(device) - 1;
+        let positions = Tensor::arange(width, (Kind::Int64, device));
+        Self { values, starts: Tensor::from_slice(&starts).to(device), ends, positions }
+    }
+
+    /// Positions past a row's end all read its zero.
+    fn batch(&self, rows: &Tensor) -> Tensor {
+        let [starts, ends] =
+            [&self.starts, &self.ends].map(|t| t.index_select(0, rows).unsqueeze(1));
+        self.values.take(&(starts + &self.positions).minimum(&ends))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_is_the_same_from_the_device_and_from_the_file() {
+        let values = [1.0, 2.0, 3.0, 4.0, 5.0];
+        let row = |row: usize| &values[row % 3..][..row % 4];
+        let rows = Tensor::from_slice(&[3i64, 4096, 4097, 4099, 2]);
+        let padded = pad(&rows, row, 3);
+        assert_eq!(Resident::new(4100, row, 3, Device::Cpu).batch(&rows), padded);
+        assert_eq!(padded.get(4), Tensor::from_slice(&[3.0f32, 4.0, 0.0]));
     }
 }

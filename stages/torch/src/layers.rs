@@ -91,7 +91,8 @@ impl Conv {
     ) -> Self {
         // A single channel is the raw input, and timestamps do not survive bfloat16's 8 bits.
         let group = if inputs == 1 { Group::Exact } else { Group::Cast };
-        let shape = [outputs, window.kernel, inputs];
+        let mut shape = vec![outputs, window.kernel, inputs];
+        shape.splice(2..2, Some(window.height).filter(|&height| height > 1));
         Self {
             weight: layout.parameter(format!("{name}.weight"), &shape, style.init, group),
             channels: [inputs, outputs],
@@ -101,22 +102,27 @@ impl Conv {
     }
 
     pub fn apply(&self, pass: &Pass, x: &Tensor) -> Tensor {
-        let Window { stride, dilation, .. } = self.window;
+        let Window { stride, dilation, height, .. } = self.window;
         let (left, right) = self.window.padding(x.size()[3]);
         // The kernels pad both sides alike; anything else costs a copy.
         let (x, own) = match left == right {
             true => (x.shallow_clone(), left),
             false => (pad(x, [left, right]), 0),
         };
-        let weight = channels_last(&pass.get(self.weight).to_kind(x.kind()));
-        let y = x.conv2d(&weight, None::<Tensor>, [1, stride], [0, own], [1, dilation], 1);
+        let weight = pass.get(self.weight).to_kind(x.kind());
+        let weight =
+            if height > 1 { weight.transpose(1, 3).contiguous() } else { channels_last(&weight) };
+        let y = x.conv2d(&weight, None::<Tensor>, [1, stride], [height / 2, own], [1, dilation], 1);
         self.norm.apply(pass, &y)
     }
 
-    /// As [`Self::apply`] for a network's `[batch, length]` input. On one channel, a product over the
+    /// As [`Self::apply`] for a network's own input. On one channel of a sequence, a product over the
     /// windows beats the general kernel.
     pub fn apply_to_input(&self, pass: &Pass, x: &Tensor) -> Tensor {
-        let Window { kernel, stride, .. } = self.window;
+        let Window { kernel, stride, height, .. } = self.window;
+        if height > 1 {
+            return self.apply(pass, &x.unsqueeze(3).permute([0, 3, 1, 2]));
+        }
         let (left, right) = self.window.padding(x.size()[1]);
         let windows = x.constant_pad_nd([left, right]).unfold(1, kernel, stride).contiguous();
         let weight = pass.get(self.weight).squeeze_dim(2);
@@ -133,7 +139,7 @@ fn pad(x: &Tensor, sides: [i64; 2]) -> Tensor {
 }
 
 /// `[a, length, channels]` as `[a, channels, 1, length]`, without moving it.
-fn channels_last(x: &Tensor) -> Tensor {
+pub fn channels_last(x: &Tensor) -> Tensor {
     x.unsqueeze(1).permute([0, 3, 1, 2])
 }
 
@@ -166,7 +172,8 @@ impl Dense {
     }
 
     pub fn apply(&self, pass: &Pass, x: &Tensor) -> Tensor {
-        let y = self.norm.apply(pass, &x.linear(pass.get(self.weight), None::<Tensor>));
+        let weight = pass.get(self.weight);
+        let y = self.norm.apply(pass, &x.to_kind(weight.kind()).linear(weight, None::<Tensor>));
         pass.dropout(&y.relu(), self.dropout)
     }
 }

@@ -19,17 +19,31 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use pipe_engine::{Stage, worker};
-use pipe_neural::{Df, Mlp, VarCnn};
+use pipe_neural::{Device, Df, Mlp, Precision, Rf, VarCnn};
 use serde_json::from_value;
 
 /// The `main` of the worker, whose sources have the digest `code`.
 pub fn serve(code: &str) -> ExitCode {
     // A LibTorch without CUDA is a fault only once a training asks for the GPU.
     shim::load_cuda().ok();
+    if std::env::args_os().nth(1).is_some_and(|flag| flag == "--describe") {
+        return describe(code);
+    }
     worker::serve(code, |kind, params, job| match kind {
         VarCnn::KIND => train::run::<VarCnn>(&from_value(params)?, job),
         Df::KIND => train::run::<Df>(&from_value(params)?, job),
+        Rf::KIND => train::run::<Rf>(&from_value(params)?, job),
         Mlp::KIND => train::run::<Mlp>(&from_value(params)?, job),
         _ => bail!("this worker does not know {kind}"),
     })
+}
+
+/// For `pipe doctor`: what a training would run on, a fact on each line.
+fn describe(code: &str) -> ExitCode {
+    println!("code {code}");
+    match hardware::Hardware::choose(Device::Auto, Precision::Auto) {
+        Ok(hardware) => hardware.facts().for_each(|(name, value)| println!("{name} {value}")),
+        Err(error) => println!("fault {}", format!("{error:#}").replace('\n', " ")),
+    }
+    ExitCode::SUCCESS
 }

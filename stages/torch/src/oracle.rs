@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use pipe_data::Rng;
-use pipe_neural::{Df, Mlp, VarCnn};
+use pipe_neural::{Df, Mlp, Rf, VarCnn};
 use rand::SeedableRng;
 use serde_json::{Value, from_value, json};
 use tch::{Device, Kind, Tensor};
@@ -127,6 +127,11 @@ fn df_agrees_with_unpadded_pools() {
 }
 
 #[test]
+fn rf_agrees_with_pytorch() {
+    compare::<Rf>(json!({ "width": 32 }), &[3600]);
+}
+
+#[test]
 fn parameter_counts_are_the_published_networks() {
     fn count<S: Trainable>(params: Value, widths: &[i64], classes: i64) -> i64 {
         let mut layout = Layout::default();
@@ -139,6 +144,7 @@ fn parameter_counts_are_the_published_networks() {
     );
     assert_eq!(count::<VarCnn>(json!({ "features": [""] }), &[5000], 101), 3_848_128 + 513 * 101);
     assert_eq!(count::<Df>(json!({}), &[5000], 95), 3_930_176 + 513 * 95);
+    assert_eq!(count::<Rf>(json!({}), &[3600], 95), 883_584 + 1539 * 95);
     let unpadded = count::<Df>(json!({ "pad_pools": false }), &[5000], 95);
     assert_eq!(unpadded, 3_930_176 - (5120 - 4608) * 512 + 513 * 95);
 }

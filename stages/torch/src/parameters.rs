@@ -4,13 +4,19 @@ use pipe_data::{Rng, normal};
 use rand::RngExt;
 use tch::{Device, Kind, Tensor};
 
-/// How a parameter starts. Keras's rules, since both papers used it.
+/// How a parameter starts. The rules that have names are Keras's.
 #[derive(Clone, Copy)]
 pub enum Init {
     Constant(f32),
     GlorotUniform,
     /// Drawn again beyond two deviations.
     HeNormal,
+    Uniform {
+        bound: f64,
+    },
+    Normal {
+        deviation: f64,
+    },
 }
 
 /// How a parameter is used. The flat buffer has the groups in this order.
@@ -26,7 +32,7 @@ pub enum Group {
 
 struct Parameter {
     name: String,
-    /// A convolution's is `[outputs, kernel, inputs]`, which is channels last.
+    /// A convolution's is `[outputs, kernel, inputs]`, or over an image `[outputs, kernel, height, inputs]`.
     shape: Vec<i64>,
     init: Init,
     group: Group,
@@ -43,6 +49,8 @@ impl Parameter {
         let value = match self.init {
             Init::Constant(value) => return value,
             Init::GlorotUniform => rng.random_range(-1.0..1.0) * (6.0 / (fan_in + fan_out)).sqrt(),
+            Init::Uniform { bound } => rng.random_range(-bound..bound),
+            Init::Normal { deviation } => normal(rng, 0.0, deviation),
             Init::HeNormal => loop {
                 let draw = normal(rng, 0.0, 1.0);
                 if draw.abs() <= 2.0 {
@@ -155,7 +163,7 @@ impl Layout {
     pub fn named(&self, weights: &Weights) -> Vec<(&str, Tensor)> {
         let parameters =
             self.parameters(&weights.parameters, weights.parameters.kind()).into_iter();
-        let parameters = parameters.map(|p| if p.dim() == 3 { p.transpose(1, 2) } else { p });
+        let parameters = parameters.map(|p| if p.dim() > 2 { p.transpose(1, -1) } else { p });
         let names = self.parameters.iter().map(|parameter| parameter.name.as_str());
         let names = names.chain(self.statistics.iter().map(|(name, _)| name.as_str()));
         names.zip(parameters.chain(self.statistics(&weights.statistics))).collect()

@@ -27,8 +27,12 @@ pub type Gradients = HashMap<ParameterId, Vec<f32>>;
 struct Deferred {
     output: Tensor,
     parameters: Vec<ParameterId>,
-    backward: Box<dyn FnOnce(&Tensor) -> Gradients>,
+    backward: Box<Backward>,
 }
+
+/// From the gradient of a part's output to those of its parameters. A part that reads the one
+/// before it also gives a sum whose gradient is that of the loss.
+type Backward = dyn FnOnce(&Tensor) -> (Gradients, Option<Tensor>);
 
 pub struct Pass<'a> {
     layout: &'a Layout,
@@ -68,7 +72,7 @@ impl<'a> Pass<'a> {
         &self,
         output: Tensor,
         parameters: Vec<ParameterId>,
-        backward: impl FnOnce(&Tensor) -> Gradients + 'static,
+        backward: impl FnOnce(&Tensor) -> (Gradients, Option<Tensor>) + 'static,
     ) -> Tensor {
         let output = output.set_requires_grad(true);
         self.deferred.borrow_mut().push(Deferred {
@@ -87,11 +91,15 @@ impl<'a> Pass<'a> {
         let leaves = deferred.iter().map(|part| &part.output).chain(traced.map(|id| self.get(id)));
         let mut traced =
             Tensor::run_backward(&[loss], &Vec::from_iter(leaves), false, false).into_iter();
-        let own: Gradients = deferred
-            .into_iter()
-            .zip(&mut traced)
-            .flat_map(|(part, gradient)| (part.backward)(&gradient))
-            .collect();
+        let mut parts = Vec::from_iter(deferred.into_iter().zip(&mut traced));
+        let mut own = Gradients::new();
+        while let Some((part, gradient)) = parts.pop() {
+            let (gradients, sum) = (part.backward)(&gradient);
+            own.extend(gradients);
+            if let Some((sum, (before, gradient))) = sum.zip(parts.last_mut()) {
+                *gradient = Tensor::run_backward(&[sum], &[&before.output], false, false).remove(0);
+            }
+        }
         let gradients = all().filter_map(|id| {
             own.get(&id).map(|own| Tensor::from_slice(own)).or_else(|| traced.next())
         });
@@ -109,6 +117,11 @@ impl<'a> Pass<'a> {
     /// In the type that its group has.
     pub fn get(&self, id: ParameterId) -> &Tensor {
         &self.parameters[id.0]
+    }
+
+    /// The type that parameters are stored in.
+    pub fn exact_kind(&self) -> Kind {
+        self.exact[0].kind()
     }
 
     /// As it is stored.

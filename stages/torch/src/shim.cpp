@@ -1,6 +1,7 @@
 // What tch does not bind. A function that can fail returns its error's message, or null.
 
 #include <ATen/Context.h>
+#include <ATen/DeviceAccelerator.h>
 #include <dlfcn.h>
 
 #include <string>
@@ -29,6 +30,13 @@ const char* pipe_load_cuda() {
 
 bool pipe_gpu_has_bfloat16() {
   return at::detail::getCUDAHooks().supportsBFloat16ConvolutionWithCuDNNv8();
+}
+
+const char* pipe_free_gpu_memory(size_t* bytes) {
+  return attempt([=] {
+    at::globalContext().lazyInitDevice(at::kCUDA);
+    *bytes = at::accelerator::getMemoryInfo(0).first;
+  });
 }
 
 const char* pipe_prepare_gpu() {

@@ -10,6 +10,7 @@ use tch::{Kind, Tensor};
 unsafe extern "C" {
     safe fn pipe_load_cuda() -> *const c_char;
     safe fn pipe_gpu_has_bfloat16() -> bool;
+    safe fn pipe_free_gpu_memory(bytes: &mut usize) -> *const c_char;
     safe fn pipe_prepare_gpu() -> *const c_char;
     safe fn pipe_graph_new() -> Option<NonNull<c_void>>;
     fn pipe_graph_begin(graph: NonNull<c_void>) -> *const c_char;
@@ -35,6 +36,12 @@ pub fn load_cuda() -> Result<()> {
 pub fn prepare_gpu() -> Result<bool> {
     check(pipe_prepare_gpu())?;
     Ok(pipe_gpu_has_bfloat16())
+}
+
+/// In bytes.
+pub fn free_gpu_memory() -> Result<usize> {
+    let mut bytes = 0;
+    check(pipe_free_gpu_memory(&mut bytes)).map(|()| bytes)
 }
 
 /// Keeps freed activations for the next step, which would otherwise fault them all in again.

@@ -3,15 +3,17 @@
 
 use tch::Tensor;
 
-use crate::layers::Conv;
+use crate::layers::{Conv, channels_last};
 use crate::pass::Pass;
 use crate::window::Window;
 
 /// What a convolution reads.
 #[derive(Clone, Copy)]
 pub enum Source {
-    /// The network's `[batch, length]` input.
+    /// The network's own input: `[batch, length]`, or an image's `[batch, 2, length]`.
     Input,
+    /// `[batch, length, channels]` that an earlier trunk made, through layers without parameters.
+    Activations,
     /// The output of the step at this position.
     Step(usize),
 }
@@ -84,7 +86,18 @@ impl Trunk {
         self.steps.last().map_or(1, |step| step.convs[0].1.channels[1] as usize)
     }
 
-    /// From `[batch, length]` to a row for each.
+    /// Each convolution's outputs and each step's, for one position of the input.
+    pub fn activations_per_cell(&self) -> f64 {
+        let steps = self.steps.iter().scan(1.0, |share, step| {
+            let Conv { channels: [_, outputs], window, .. } = step.convs[0].1;
+            let convolved = *share / window.stride as f64;
+            *share = convolved / step.pool.map_or(1, |pool| pool.stride) as f64;
+            Some(outputs as f64 * (convolved * step.convs.len() as f64 + *share))
+        });
+        steps.sum()
+    }
+
+    /// A row for each trace. An image's rows may come one below the other.
     pub fn apply(&self, pass: &Pass, input: &Tensor) -> Tensor {
         #[cfg(target_arch = "x86_64")]
         if let Some(kernels) = pass.kernels {
@@ -94,6 +107,7 @@ impl Trunk {
         for step in &self.steps {
             let convs = step.convs.iter().map(|(source, conv)| match *source {
                 Source::Input => conv.apply_to_input(pass, input),
+                Source::Activations => conv.apply(pass, &channels_last(&input.to_kind(pass.kind))),
                 Source::Step(source) => conv.apply(pass, &outputs[source]),
             });
             let terms = convs.chain(step.shortcut.map(|source| outputs[source].shallow_clone()));
@@ -105,7 +119,7 @@ impl Trunk {
         }
         let x = outputs[outputs.len() - 1].permute([0, 2, 3, 1]);
         match self.end {
-            End::Mean => x.mean_dim([1, 2].as_slice(), false, None),
+            End::Mean => x.mean_dim([1, 2].as_slice(), false, pass.exact_kind()),
             End::Flatten => x.flatten(1, -1),
         }
     }

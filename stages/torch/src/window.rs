@@ -9,6 +9,8 @@ pub struct Window {
     pub stride: i64,
     pub dilation: i64,
     pub padding: Padding,
+    /// 1 over a sequence. Over an image of two rows it is 3, with a row of zeros on either side.
+    pub height: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -22,6 +24,11 @@ pub enum Padding {
 }
 
 impl Window {
+    /// Over a sequence's neighbours, at every position.
+    pub const fn of(kernel: i64, padding: Padding) -> Self {
+        Self { kernel, stride: 1, dilation: 1, padding, height: 1 }
+    }
+
     /// From its first position to its last.
     pub fn reach(self) -> i64 {
         self.dilation * (self.kernel - 1)

@@ -6,6 +6,7 @@ writes random weights, a ragged batch, and the outputs and gradients that they g
 It computes in 64 bits, so that any error in a comparison is the other side's.
 """
 
+import itertools
 import json
 import math
 import sys
@@ -133,6 +134,35 @@ class Df(nn.Module):
         return self.logits(self.dense(self.convolve(x)))
 
 
+class RfConv2d(nn.Conv2d):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs, (3, 6), padding=1)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, x):
+        return self.norm(super().forward(x))
+
+
+class Rf(nn.Module):
+    def __init__(self, classes, length, width):
+        super().__init__()
+        self.width, sizes = width, [1, width, width, 2 * width, 2 * width]
+        self.image = nn.ModuleList(map(RfConv2d, sizes, sizes[1:]))
+        sizes = [width * times for times in (1, 4, 4, 8, 8, 16)] + [classes]
+        self.sequence = nn.ModuleList(
+            Conv(*pair, 3, padding=1, pad=None, eps=1e-5) for pair in itertools.pairwise(sizes)
+        )
+
+    def forward(self, x):
+        x = x.view(len(x), 1, 2, -1)
+        for conv, pool in zip(self.image, [1, (1, 3), 1, (2, 2)], strict=True):
+            x = functional.max_pool2d(conv(x).relu(), pool)
+        x = x.view(len(x), self.width, -1)
+        for conv, pool in zip(self.sequence, [1, 3, 1, 3, 1, 1], strict=True):
+            x = functional.max_pool1d(conv(x).relu(), pool)
+        return x.mean(2)
+
+
 def main():
     kind, params, length, classes, path = sys.argv[1:]
     params, length, classes = json.loads(params), int(length), int(classes)
@@ -146,7 +176,7 @@ def main():
     if kind == "net.var-cnn":
         model = VarCnn(classes, **params)
     else:
-        model = {"net.df": Df, "net.mlp": Mlp}[kind](classes, length, **params)
+        model = {"net.df": Df, "net.mlp": Mlp, "net.rf": Rf}[kind](classes, length, **params)
     model(*inputs)
     weights = {k: v for k, v in model.state_dict().items() if v.is_floating_point()}
     for name, weight in weights.items():

@@ -31,5 +31,6 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<features::metadata::Metadata>(),
         Kind::of::<features::kfp::Kfp>(),
         Kind::of::<features::cumul::Cumul>(),
+        Kind::of::<features::tam::Tam>(),
     ]
 }

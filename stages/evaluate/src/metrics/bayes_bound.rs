@@ -8,6 +8,8 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::nearest::misses;
+
 /// What no attack can do better than, among equally likely classes. Unmonitored pages are left out.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BayesBound {
@@ -32,8 +34,9 @@ impl Stage for BayesBound {
         let mut metrics = Metrics::new(false);
         if let Some(features) = self.features.as_ref().map(Input::open).transpose()? {
             let (classes, rows) = weighed(&features.samples)?;
-            let errors = rows.par_iter().map(|own| own.weight * miss(&features, own, &rows));
-            let error = errors.collect::<Vec<_>>().iter().sum();
+            let misses =
+                misses(&features, &Vec::from_iter(rows.iter().map(|own| (own.row, own.class))));
+            let error = izip!(&rows, misses).map(|(own, miss)| own.weight * miss).sum();
             let (bound, guessing) = bound(error, classes);
             metrics.synthetic |= features.samples.synthetic;
             metrics.metrics.extend([
@@ -84,37 +87,6 @@ fn weighed(samples: &Samples) -> Result<(usize, Vec<Weighed>)> {
 fn bound(error: f64, classes: usize) -> (f64, f64) {
     let guessing = (classes - 1) as f64 / classes as f64;
     (guessing * (1.0 - (1.0 - error.min(guessing) / guessing).sqrt()), guessing)
-}
-
-/// The share of a row's nearest neighbours that are of another class. Under a defense many may tie.
-fn miss(features: &Features, own: &Weighed, all: &[Weighed]) -> f64 {
-    let (values, mut dense) = (features.row(own.row), vec![0.0; features.shape.width()]);
-    match features.columns(own.row) {
-        Some(columns) => {
-            izip!(columns, values).for_each(|(&column, &value)| dense[column as usize] = value)
-        }
-        None => dense[..values.len()].copy_from_slice(values),
-    }
-    let (mut least, mut wrong, mut tied) = (f64::INFINITY, 0, 0);
-    for other in all.iter().filter(|other| other.row != own.row) {
-        // The squared distance, less this row's own squared length.
-        let term =
-            |own: f32, other: f32| f64::from(other) * (f64::from(other) - 2.0 * f64::from(own));
-        let theirs = features.row(other.row);
-        let distance: f64 = match features.columns(other.row) {
-            Some(columns) => izip!(columns, theirs)
-                .map(|(&column, &value)| term(dense[column as usize], value))
-                .sum(),
-            None => izip!(&dense, theirs).map(|(&own, &value)| term(own, value)).sum(),
-        };
-        if distance < least {
-            (least, wrong, tied) = (distance, 0, 0);
-        }
-        if distance == least {
-            (wrong, tied) = (wrong + u32::from(other.class != own.class), tied + 1);
-        }
-    }
-    f64::from(wrong) / f64::from(tied)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
-use pipe_data::{Problem, Queries, Split, Subject};
+use pipe_data::{Problem, Queries, REAL, Split, Subject};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,8 @@ use serde_inline_default::serde_inline_default;
 use super::time::{Periods, subject};
 
 /// One problem for each user of an obfuscator: learn from the user's history and the attacker's own
-/// run of it, and tell the user's later queries from the decoys among them.
+/// run of it, and tell the user's later queries from the decoys among them. Where the obfuscator hides the
+/// sender too, there is one problem: to find each real query and its user.
 #[serde_inline_default]
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Decoys {
@@ -43,6 +44,24 @@ impl Stage for Decoys {
         let queries = self.data.open()?;
         let start = queries.log.obfuscated_from.context("`data` has no decoys")?;
         let (periods, users) = (Periods::from(start, self.gap_days), queries.rows.len() - 1);
+        let parts = queries.log.joined.map(|own| own.parts);
+        if queries.log.joined.is_some_and(|own| own.hides_sender) {
+            ensure!(
+                self.history == History::Own,
+                "where the sender is hidden, all histories are known"
+            );
+            let mut problem = Problem::default();
+            for [history, tested] in (0..users).map(|user| periods.of(&queries, user)) {
+                problem.train.extend(history);
+                problem.test.extend(tested);
+            }
+            let subjects = (0..users).filter_map(|user| subject(&queries, user, 0)).collect();
+            let problems = vec![problem];
+            return super::write(
+                job,
+                Split { samples: queries.samples, problems, subjects, parts },
+            );
+        }
         ensure!(users > 1 || self.history == History::Own, "there is no other user's history");
         let problems = (0..users).map(|user| {
             let known = if self.history == History::Own { user } else { (user + 1) % users };
@@ -58,7 +77,7 @@ impl Stage for Decoys {
         });
         let problems = problems.try_collect()?;
         let subjects = (0..users).filter_map(|user| subject(&queries, user, user));
-        let subjects = subjects.map(|own| Subject { class: Some("real".into()), ..own }).collect();
-        super::write(job, Split { samples: queries.samples, problems, subjects })
+        let subjects = subjects.map(|own| Subject { class: Some(REAL.into()), ..own }).collect();
+        super::write(job, Split { samples: queries.samples, problems, subjects, parts })
     }
 }

@@ -60,6 +60,6 @@ impl Stage for Mix {
             .enumerate()
             .filter_map(|(n, &user)| subject(&queries, user, n))
             .collect();
-        super::write(job, Split { samples: queries.samples, problems, subjects })
+        super::write(job, Split { subjects, ..Split::new(queries.samples, problems) })
     }
 }

@@ -64,5 +64,5 @@ pub fn write(job: &Job, samples: Samples, problems: Vec<Problem>) -> Result<()> 
         let tested: usize = problems.iter().map(|problem| problem.test.len()).sum();
         job.warn(format!("{copies} of {tested} test traces are identical to a training trace"));
     }
-    super::write(job, Split { samples, problems, subjects: Vec::new() })
+    super::write(job, Split::new(samples, problems))
 }

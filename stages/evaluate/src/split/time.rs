@@ -18,6 +18,8 @@ pub struct Periods {
     /// Instead of a date, this last fraction of each user's queries.
     #[schemars(range(min = 0, max = 1))]
     test: Option<f64>,
+    /// The queries from this date on are left out, as when settings are chosen on an earlier month.
+    test_until: Option<Moment>,
     /// The days before the test period that are left out of the history.
     #[serde(default)]
     #[schemars(range(min = 0, max = 36_500))]
@@ -26,12 +28,15 @@ pub struct Periods {
 
 impl Periods {
     pub fn from(test_from: Moment, gap_days: f64) -> Self {
-        Self { test_from: Some(test_from), test: None, gap_days }
+        Self { test_from: Some(test_from), test: None, test_until: None, gap_days }
     }
 
     pub fn settle(&self) -> Result<(), Invalid> {
         let one = self.test_from.is_some() != self.test.is_some();
-        Invalid::unless(one, "test", "give either `test_from` or `test`")
+        Invalid::unless(one, "test", "give either `test_from` or `test`")?;
+        let is_later =
+            self.test_until.is_none_or(|end| self.test_from.is_some_and(|start| start < end));
+        Invalid::unless(is_later, "test_until", "`test_until` needs an earlier `test_from`")
     }
 
     /// The rows of a user's history, and those to test on.
@@ -42,7 +47,10 @@ impl Periods {
             (first < rows.end).then(|| queries.time(first))
         };
         let start = self.test_from.or_else(last_part).unwrap_or(Moment::LAST);
-        let periods = [(Moment::FIRST, start.after_days(-self.gap_days)), (start, Moment::LAST)];
+        let periods = [
+            (Moment::FIRST, start.after_days(-self.gap_days)),
+            (start, self.test_until.unwrap_or(Moment::LAST)),
+        ];
         periods
             .map(|(from, to)| queries.between(user, from, to))
             .map(|rows| rows.start as u32..rows.end as u32)
@@ -98,6 +106,6 @@ impl Stage for ByTime {
         let users = 0..queries.rows.len();
         let problems = vec![self.periods.problem(&queries, users.clone())?];
         let subjects = users.filter_map(|user| subject(&queries, user, 0)).collect();
-        super::write(job, Split { samples: queries.samples, problems, subjects })
+        super::write(job, Split { subjects, ..Split::new(queries.samples, problems) })
     }
 }

@@ -159,8 +159,13 @@ impl Stage for Load {
         job.stat("queries", kept);
         job.stat("users", users.len());
 
-        let log =
-            Log { synthetic: false, users: self.name(&users)?, web: None, obfuscated_from: None };
+        let log = Log {
+            synthetic: false,
+            users: self.name(&users)?,
+            web: None,
+            obfuscated_from: None,
+            joined: None,
+        };
         Queries::write_by_user(job, &log, |user| {
             let name = &log.users[user].name;
             let queries = users[user].1.iter().enumerate().map(|(position, (time, text))| {

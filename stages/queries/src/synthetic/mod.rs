@@ -48,7 +48,13 @@ impl Stage for Synthetic {
             cohort: Some(Cohort::default()),
         });
         let web = Some(language::web(&mut self.random.rng::<Self>("web")));
-        let log = Log { synthetic: true, users: users.collect(), web, obfuscated_from: None };
+        let log = Log {
+            synthetic: true,
+            users: users.collect(),
+            web,
+            obfuscated_from: None,
+            joined: None,
+        };
         let queries = log.users.iter().enumerate().flat_map(|(user, User { name, .. })| {
             let rng = &mut self.random.rng::<Self>(name);
             let searches = Habits::new(self.queries, rng).searches(rng).into_iter().enumerate();

@@ -8,7 +8,7 @@ mod pages;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
-use pipe_data::{Cohort, Document, Log, Moment, Name, Queries, Query, Random, Sample, User};
+use pipe_data::{Cohort, DECOY, Document, Log, Moment, Queries, Query, REAL, Random, Sample, User};
 use pipe_engine::{Input, Invalid, Job, Source, Stage};
 use pipe_files::Member;
 use rand::seq::IndexedRandom;
@@ -120,7 +120,7 @@ impl Stage for TrackMeNot {
             headlines,
             engine: Engine::new(&documents, self.extraction, self.version),
         };
-        let attacker = User { name: "attacker".into(), source_id: Name::default(), cohort: None };
+        let attacker = User::attacker();
         let own_run = world.simulate(
             &attacker,
             users.len(),
@@ -136,6 +136,7 @@ impl Stage for TrackMeNot {
             users,
             web: None,
             obfuscated_from: Some(self.start),
+            joined: None,
         };
         let simulate = |user: usize| {
             let real = queries.between(rows[user], Moment::FIRST, self.start.after_days(self.days));
@@ -316,10 +317,10 @@ impl World<'_> {
             Query { user: position as u32, time, text, decoy: Some(decoy) }.identify(
                 &user.name,
                 first + number,
-                "decoy",
+                DECOY,
             )
         });
-        real.iter_mut().for_each(|(sample, _)| sample.class = Some("real".into()));
+        real.iter_mut().for_each(|(sample, _)| sample.class = Some(REAL.into()));
         Ok(Run {
             rows: real.into_iter().merge_by(decoys, |a, b| a.1.time <= b.1.time).collect(),
             pages: instance.pages,

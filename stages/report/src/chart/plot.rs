@@ -88,6 +88,7 @@ impl Plot {
             self.view.sort.as_ref().is_none_or(|name| self.y.contains(name)),
             "`sort` must be one of `y`"
         );
+        self.view.highest.iter().for_each(|axis| frame.keep_highest(axis, &self.y[0]));
         let x =
             self.x.iter().exactly_one().ok().map(String::as_str).filter(|x| frame.is_numeric(x));
         let usual = match (x.is_some_and(|x| frame.measures(x)), frame.is_detail) {

@@ -37,10 +37,11 @@ struct Cells<'a>(HashMap<usize, Figure<'a>>, Option<f64>);
 impl Tabulation {
     pub fn table(&self, measured: &[Measured], sweeps: &Sweeps) -> Result<Table> {
         let names = chain(&self.rows, &self.columns).collect_vec();
-        let frame = Frame::new(&Vec::from_iter(measured), sweeps, &self.view, &names)?;
+        let mut frame = Frame::new(&Vec::from_iter(measured), sweeps, &self.view, &names)?;
         let (figures, across): (Vec<_>, Vec<_>) =
             self.columns.iter().map(String::as_str).partition(|name| frame.measures(name));
         ensure!(!figures.is_empty(), "`columns` names no figure that was measured");
+        self.view.highest.iter().for_each(|axis| frame.keep_highest(axis, figures[0]));
         let mut down = self.rows.iter().map(String::as_str).collect_vec();
         down.extend(frame.unnamed(&[&down[..], &across].concat()));
 

@@ -9,11 +9,11 @@ use crate::inputs::Edge;
 use crate::layers::{Conv, Dense, Logits, Style};
 use crate::parameters::{Group, Layout};
 use crate::pass::Pass;
-use crate::train::{Recipe, Rule};
+use crate::train::{Pace, Recipe, Rule};
 use crate::trunk::{Activation, End, Step, Trunk};
 use crate::window::{Padding, Window};
 
-const CONV: Window = Window { kernel: 8, stride: 1, dilation: 1, padding: Padding::Same };
+const CONV: Window = Window::of(8, Padding::Same);
 
 /// The shortest sequence that four unpadded pools leave anything of.
 const SHORTEST_UNPADDED: i64 = 596;
@@ -30,6 +30,10 @@ impl Network for Model {
         let x = self.dense.iter().fold(x, |x, dense| dense.apply(pass, &x));
         self.logits.apply(pass, &x)
     }
+
+    fn activations_per_cell(&self) -> f64 {
+        self.trunk.activations_per_cell()
+    }
 }
 
 impl Trainable for Df {
@@ -40,7 +44,10 @@ impl Trainable for Df {
     }
 
     fn recipe(&self) -> Recipe {
-        Recipe { rule: Rule::Adamax, plateau: None }
+        Recipe {
+            augmentation: Some(self.augmentation),
+            ..Recipe::of(Rule::Adamax, Pace::Falling(1.0))
+        }
     }
 
     fn edges(&self) -> Vec<Edge<'_>> {

@@ -9,7 +9,7 @@ use crate::inputs::Edge;
 use crate::layers::{Dense, Logits};
 use crate::parameters::{Group, Layout};
 use crate::pass::Pass;
-use crate::train::{Recipe, Rule};
+use crate::train::{Pace, Recipe, Rule};
 
 pub struct Model {
     dense: Vec<Dense>,
@@ -31,7 +31,7 @@ impl Trainable for Mlp {
     }
 
     fn recipe(&self) -> Recipe {
-        Recipe { rule: Rule::Adam, plateau: Some(self.plateau) }
+        Recipe::of(Rule::Adam, Pace::plateau(self.plateau))
     }
 
     fn edges(&self) -> Vec<Edge<'_>> {

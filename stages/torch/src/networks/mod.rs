@@ -2,6 +2,7 @@
 
 pub mod df;
 pub mod mlp;
+pub mod rf;
 pub mod var_cnn;
 
 use anyhow::Result;
@@ -17,6 +18,11 @@ use crate::train::Recipe;
 pub trait Network {
     /// The logits for a batch, given one `[batch, width]` tensor for each edge.
     fn forward(&self, pass: &Pass, inputs: &[Tensor]) -> Tensor;
+
+    /// The least that training keeps for each value of a sequence.
+    fn activations_per_cell(&self) -> f64 {
+        0.0
+    }
 }
 
 /// What the training loop needs to know of a `net.*` stage.

@@ -10,12 +10,12 @@ use crate::inputs::Edge;
 use crate::layers::{Conv, Dense, Logits, Style};
 use crate::parameters::{Group, Init, Layout};
 use crate::pass::Pass;
-use crate::train::{Recipe, Rule};
+use crate::train::{Pace, Recipe, Rule};
 use crate::trunk::{End, Source, Step, Trunk};
 use crate::window::{Padding, Window};
 
-const STEM: Window = Window { kernel: 7, stride: 2, dilation: 1, padding: Padding::Each(3) };
-const POOL: Window = Window { kernel: 3, stride: 2, dilation: 1, padding: Padding::Same };
+const STEM: Window = Window { stride: 2, ..Window::of(7, Padding::Each(3)) };
+const POOL: Window = Window { stride: 2, ..Window::of(3, Padding::Same) };
 const STYLE: Style = Style { init: Init::HeNormal, bias: false, epsilon: 1e-5 };
 const METADATA_UNITS: i64 = 32;
 
@@ -33,9 +33,9 @@ fn add_block(
         let stride = outputs / inputs;
         let window = match convolutions {
             Convolutions::DilatedCausal => {
-                Window { kernel, stride, dilation, padding: Padding::Causal }
+                Window { stride, dilation, ..Window::of(kernel, Padding::Causal) }
             }
-            Convolutions::Plain => Window { kernel, stride, dilation: 1, padding: Padding::Same },
+            Convolutions::Plain => Window { stride, ..Window::of(kernel, Padding::Same) },
         };
         Conv::new(layout, &format!("{name}.{part}"), [inputs, outputs], window, STYLE)
     };
@@ -84,6 +84,10 @@ impl Network for Model {
         let x = self.hidden.iter().fold(Tensor::cat(&parts, 1), |x, dense| dense.apply(pass, &x));
         self.logits.apply(pass, &x)
     }
+
+    fn activations_per_cell(&self) -> f64 {
+        self.trunks[0].activations_per_cell()
+    }
 }
 
 impl Trainable for VarCnn {
@@ -94,7 +98,10 @@ impl Trainable for VarCnn {
     }
 
     fn recipe(&self) -> Recipe {
-        Recipe { rule: Rule::Adam, plateau: Some(self.plateau) }
+        Recipe {
+            augmentation: Some(self.augmentation),
+            ..Recipe::of(Rule::Adam, Pace::plateau(self.plateau))
+        }
     }
 
     fn edges(&self) -> Vec<Edge<'_>> {

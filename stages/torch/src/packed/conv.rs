@@ -104,30 +104,13 @@ impl Panels {
 
 impl Kernel<'_> {
     pub fn taps(&self) -> usize {
-        self.window.kernel as usize
+        (self.window.kernel * self.window.height) as usize
     }
 
     /// A row for each output and tap.
     fn sheet<I: Instructions>(&self, instructions: I) -> Sheet<I::Block> {
-        let blocks = blocks::<I>(self.inputs);
-        let mut sheet = Sheet::new(Extent::full(self.outputs * self.taps(), 1), blocks);
-        sheet.fill(
-            instructions,
-            0,
-            #[inline(always)]
-            |places, rows, _| {
-                for (&(_, position), row) in izip!(places, rows.chunks_exact_mut(blocks)) {
-                    let (whole, rest) =
-                        self.values[position * self.inputs..][..self.inputs].as_chunks();
-                    let last = Lanes::of(|lane| rest.get(lane).copied().unwrap_or(0.0));
-                    let all = whole.iter().map(|&own| Lanes(own)).chain([last, Lanes::ZERO]);
-                    for (block, lanes) in izip!(row, all) {
-                        *block = Block::put(lanes);
-                    }
-                }
-            },
-        );
-        sheet
+        let extent = Extent::full(self.outputs * self.taps(), 1);
+        Sheet::of(instructions, extent, (self.values, self.inputs), 1)
     }
 
     pub fn forward<I: Instructions>(
@@ -250,12 +233,21 @@ impl Kernel<'_> {
                 for tap in 0..self.taps() {
                     let read =
                         places.iter().map(|&place| x.find(taps.input(place, tap))).collect_vec();
+                    // One of an image's three taps reads only the zeros beyond its edge.
+                    let live = read.iter().positions(|&row| row != x.extent.rows());
+                    let Some((start, last)) = live.minmax().into_option() else { continue };
+                    let start = start / per_word;
                     for block in (0..blocks).step_by(I::PANEL) {
                         right.clear();
-                        transpose(x, &read, block..block + I::PANEL, &mut right);
+                        transpose(
+                            x,
+                            &read[start * per_word..=last],
+                            block..block + I::PANEL,
+                            &mut right,
+                        );
                         for first in (0..self.outputs).step_by(I::ROWS) {
                             let rows = std::array::from_fn(|row| {
-                                channel((first + row).min(self.outputs - 1))
+                                &channel((first + row).min(self.outputs - 1))[start * LANES..]
                             });
                             let tile: Tile =
                                 instructions.product::<LANES>([(rows, &right[..])].into_iter());

@@ -10,10 +10,12 @@ use std::sync::{Mutex, MutexGuard};
 
 use itertools::Itertools;
 use rayon::prelude::*;
+use tch::{Device, Kind, Tensor};
 
 use super::lanes::{Block, LANES, Lanes};
 use super::product::Instructions;
 use super::taps::Taps;
+use crate::shim::floats_mut;
 use crate::window::Window;
 
 /// The rows of one task. Every tile's height divides it.
@@ -149,6 +151,63 @@ impl<B: Block> Sheet<B> {
         }
         bytemuck::cast_slice_mut(&mut memory)[extent.rows() * blocks..][..blocks].fill(B::zeroed());
         Self { extent, blocks, memory, block: PhantomData }
+    }
+
+    /// From rows of so many channels, each of which stands for `repeats` positions.
+    pub fn of<I: Instructions<Block = B>>(
+        instructions: I,
+        extent: Extent,
+        (values, channels): (&[f32], usize),
+        repeats: usize,
+    ) -> Self {
+        let (length, blocks) = (extent.length, blocks::<I>(channels));
+        let mut sheet = Self::new(extent, blocks);
+        sheet.fill(
+            instructions,
+            0,
+            #[inline(always)]
+            |places, rows, _| {
+                for (&(trace, position), row) in places.iter().zip(rows.chunks_exact_mut(blocks)) {
+                    let start = (trace * length + position) / repeats * channels;
+                    let (whole, rest) = values[start..][..channels].as_chunks();
+                    let last = Lanes::of(|lane| rest.get(lane).copied().unwrap_or(0.0));
+                    let all = whole.iter().map(|&own| Lanes(own)).chain([last, Lanes::ZERO]);
+                    for (block, lanes) in row.iter_mut().zip(all) {
+                        *block = Block::put(lanes);
+                    }
+                }
+            },
+        );
+        sheet
+    }
+
+    /// The other way round: a row with the mean of each `pooled` positions.
+    pub fn means(&self, instructions: impl Instructions, channels: usize, pooled: usize) -> Tensor {
+        let (length, traces) = (self.extent.length, self.extent.traces());
+        let shape = [traces, length / pooled * channels].map(|own| own as i64);
+        let mut means = Tensor::empty(shape, (Kind::Float, Device::Cpu));
+        let rows = floats_mut(&mut means).par_chunks_mut(shape[1] as usize);
+        rows.enumerate().for_each(|(trace, out)| {
+            let mut sums = vec![Lanes::ZERO; channels.div_ceil(LANES)];
+            instructions.enter(
+                #[inline(always)]
+                || {
+                    for (first, out) in (0..).step_by(pooled).zip(out.chunks_exact_mut(channels)) {
+                        sums.fill(Lanes::ZERO);
+                        for position in first..first + pooled {
+                            for (sum, own) in sums.iter_mut().zip(self.at((trace, position))) {
+                                *sum += own.get();
+                            }
+                        }
+                        for (out, sum) in out.iter_mut().zip(bytemuck::cast_slice::<_, f32>(&sums))
+                        {
+                            *out = sum / pooled as f32;
+                        }
+                    }
+                },
+            );
+        });
+        means
     }
 
     /// Has `work` write the rows of some places at a time, and add to `sums` values for each block.

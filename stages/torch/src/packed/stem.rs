@@ -12,7 +12,7 @@ use crate::window::Window;
 pub struct Input {
     extent: Extent,
     window: Window,
-    /// Trace after trace, and then the blank one.
+    /// Trace after trace, and then the blank one. A position has a value for each row of the window.
     values: Vec<f32>,
     width: usize,
 }
@@ -20,24 +20,34 @@ pub struct Input {
 impl Input {
     pub fn new(batch: &[f32], length: usize, window: Window) -> Self {
         assert_eq!(window.dilation, 1, "a first convolution reads neighbours");
-        let lives = batch
-            .chunks(length)
-            .map(|trace| trace.iter().rposition(|&own| own != 0.0).map_or(0, |last| last + 1));
-        let (extent, width) = (
-            Extent::new(length, lives.collect_vec().into_iter()),
-            length + 2 * window.kernel as usize,
-        );
+        let (taps, height) = (Window { stride: 1, ..window }.taps(length), window.height as usize);
+        let left = window.taps(length).left;
+        let lives = batch.chunks(length).map(|trace| match height {
+            1 => trace.iter().rposition(|&own| own != 0.0).map_or(0, |last| last + 1),
+            // An image's rows read each other, so no one blank trace could stand for their ends.
+            _ => length,
+        });
+        let extent = Extent::new(length, lives.collect_vec().into_iter());
+        let width = (length + 2 * window.kernel as usize) * height;
         let mut values = vec![0.0; (extent.traces() + 1) * width];
-        for (padded, trace) in izip!(values.chunks_mut(width), batch.chunks(length)) {
-            padded[window.taps(length).left..][..length].copy_from_slice(trace);
+        for (trace, row) in iproduct!(0..extent.traces(), 0..height) {
+            if let (source, 0) = taps.input((trace, taps.left), row) {
+                let start = trace * width + left * height + row;
+                izip!(
+                    values[start..].iter_mut().step_by(height),
+                    &batch[source * length..][..length]
+                )
+                .for_each(|(padded, &own)| *padded = own);
+            }
         }
         Self { extent, window, values, width }
     }
 
     #[inline(always)]
     fn window(&self, (trace, position): Place) -> &[f32] {
-        &self.values[trace * self.width + position * self.window.stride as usize..]
-            [..self.window.kernel as usize]
+        let Window { kernel, stride, height, .. } = self.window;
+        &self.values[trace * self.width + position * (stride * height) as usize..]
+            [..(kernel * height) as usize]
     }
 }
 

@@ -2,15 +2,14 @@
 
 use std::rc::Rc;
 
-use itertools::{Itertools, izip};
-use rayon::prelude::*;
+use itertools::{Either, Itertools, izip};
 use tch::{Device, Kind, Tensor};
 
 use super::conv::{Kernel, Moments};
-use super::lanes::{Block, LANES, Lanes};
+use super::lanes::Lanes;
 use super::pointwise::{self, Term};
 use super::product::Instructions;
-use super::sheet::{Extent, Sheet, blocks};
+use super::sheet::{Extent, Sheet};
 use super::stem::Input;
 use crate::layers::{Conv, Norm};
 use crate::pass::{Gradients, Mode, Pass};
@@ -43,9 +42,15 @@ impl<B> Made<B> {
     }
 }
 
+/// What the first step reads.
+enum Start<B> {
+    Input(Input),
+    Activations(Sheet<B>),
+}
+
 struct Tape<I: Instructions> {
     instructions: I,
-    input: Input,
+    start: Start<I::Block>,
     made: Vec<Made<I::Block>>,
 }
 
@@ -55,20 +60,33 @@ pub fn apply<I: Instructions>(
     pass: &Pass,
     batch: &Tensor,
 ) -> Tensor {
-    let input =
-        Input::new(floats(batch), batch.size()[1] as usize, trunk.steps[0].convs[0].1.window);
-    let mut tape = Tape { instructions, input, made: Vec::new() };
+    let size = batch.size().into_iter().map(|own| own as usize).collect_vec();
+    let start = match (trunk.steps[0].convs[0], &size[..]) {
+        ((Source::Activations, _), &[traces, length, channels]) => {
+            let extent = Extent::full(length, traces);
+            Start::Activations(Sheet::of(instructions, extent, (floats(batch), channels), 1))
+        }
+        ((_, conv), _) => {
+            Start::Input(Input::new(floats(batch), size[size.len() - 1], conv.window))
+        }
+    };
+    let mut tape = Tape { instructions, start, made: Vec::new() };
     for step in &trunk.steps {
         tape.made.push(tape.forward(step, pass));
     }
-    let output = tape.end(trunk).to_kind(pass.kind);
+    let last = tape.made[tape.made.len() - 1].output();
+    let output = last.means(instructions, trunk.channels(), trunk.end.pooled(last.extent.length));
     if !pass.is_training() {
         return output;
     }
     let convs = trunk.steps.iter().flat_map(|step| &step.convs);
     let parameters = convs.flat_map(|(_, conv)| [conv.weight, conv.norm.scale, conv.norm.shift]);
-    let own = trunk.clone();
-    pass.defer(output, parameters.collect(), move |gradient| tape.backward(&own, gradient))
+    let (own, batch) = (trunk.clone(), batch.shallow_clone());
+    pass.defer(output, parameters.collect(), move |gradient| {
+        let (gradients, first) = tape.backward(&own, gradient);
+        let first = first.map(|sheet| sheet.means(instructions, size[2], 1));
+        (gradients, first.map(|first| batch.view(-1).dot(&first.view(-1))))
+    })
 }
 
 fn kernel<'a>(conv: &Conv, weight: &'a Tensor) -> Kernel<'a> {
@@ -102,12 +120,20 @@ fn statistics(
 }
 
 impl<I: Instructions> Tape<I> {
+    fn read(&self, source: Source) -> Either<&Input, &Sheet<I::Block>> {
+        match (source, &self.start) {
+            (Source::Step(step), _) => Either::Right(self.made[step].output()),
+            (_, Start::Activations(sheet)) => Either::Right(sheet),
+            (_, Start::Input(input)) => Either::Left(input),
+        }
+    }
+
     fn convolve(&self, &(source, ref conv): &(Source, Conv), pass: &Pass) -> Normed<I::Block> {
         let weight = pass.exact(conv.weight);
         let kernel = kernel(conv, &weight);
-        let (y, moments) = match source {
-            Source::Input => kernel.forward_input(self.instructions, &self.input),
-            Source::Step(step) => kernel.forward(self.instructions, self.made[step].output()),
+        let (y, moments) = match self.read(source) {
+            Either::Left(input) => kernel.forward_input(self.instructions, input),
+            Either::Right(x) => kernel.forward(self.instructions, x),
         };
         let count = (y.extent.traces() * y.extent.length) as f64;
         let [means, variances] = statistics(&conv.norm, pass, &moments, count, kernel.outputs);
@@ -164,53 +190,22 @@ impl<I: Instructions> Tape<I> {
         Made { convs, activated, dropped }
     }
 
-    fn end(&self, trunk: &Trunk) -> Tensor {
-        let (last, channels) = (self.made[self.made.len() - 1].output(), trunk.channels());
-        let (length, pooled) = (last.extent.length, trunk.end.pooled(last.extent.length));
-        let instructions = self.instructions;
-        let mut values = vec![0.0; last.extent.traces() * length / pooled * channels];
-        values.par_chunks_mut(channels).enumerate().for_each(|(number, out)| {
-            let mut sums = vec![Lanes::ZERO; channels.div_ceil(LANES)];
-            instructions.enter(
-                #[inline(always)]
-                || {
-                    for place in number * pooled..(number + 1) * pooled {
-                        for (sum, own) in
-                            izip!(&mut sums, last.at((place / length, place % length)))
-                        {
-                            *sum += own.get();
-                        }
-                    }
-                },
-            );
-            izip!(out, bytemuck::cast_slice::<_, f32>(&sums))
-                .for_each(|(out, sum)| *out = sum / pooled as f32);
-        });
-        Tensor::from_slice(&values).view([last.extent.traces() as i64, -1])
-    }
-
     /// The gradient of the last step's output.
     fn spread(&self, end: End, channels: usize, gradient: &Tensor) -> Sheet<I::Block> {
         let extent = &self.made[self.made.len() - 1].output().extent;
-        let (length, pooled, blocks) =
-            (extent.length, end.pooled(extent.length), blocks::<I>(channels));
-        let shares = gradient.to_kind(Kind::Float).contiguous() / pooled as f64;
-        let rows = floats(&shares)
-            .chunks(channels)
-            .flat_map(|row| Lanes::channels(blocks, channels, |own| row[own]));
-        let rows = rows.map(Block::put).collect_vec();
-        let mut sheet = Sheet::new(Extent::full(length, extent.traces()), blocks);
-        sheet.fill(self.instructions, 0, |places, out, _| {
-            for (&(trace, position), out) in izip!(places, out.chunks_exact_mut(blocks)) {
-                out.copy_from_slice(
-                    &rows[(trace * length + position) / pooled * blocks..][..blocks],
-                );
-            }
-        });
-        sheet
+        let (full, pooled) =
+            (Extent::full(extent.length, extent.traces()), end.pooled(extent.length));
+        let shares = if pooled > 1 { gradient / pooled as f64 } else { gradient.shallow_clone() };
+        Sheet::of(self.instructions, full, (floats(&shares.contiguous()), channels), pooled)
     }
 
-    fn backward(mut self, trunk: &Trunk, gradient: &Tensor) -> Gradients {
+    /// The parameters' gradients, and that of the activations that it started from.
+    fn backward(
+        mut self,
+        trunk: &Trunk,
+        gradient: &Tensor,
+    ) -> (Gradients, Option<Sheet<I::Block>>) {
+        let mut first = None;
         // For each step, the parts of its output's gradient: one from each reader.
         let (mut parts, mut gradients) = (vec![Vec::new(); self.made.len()], Gradients::new());
         parts[self.made.len() - 1].push(Rc::new(self.spread(
@@ -225,16 +220,19 @@ impl<I: Instructions> Tape<I> {
             {
                 let norms = self.before_norm(&mut normed, &after, [&sums[0], products]);
                 let (kernel, dy) = (kernel(conv, &normed.weight), &normed.y);
-                let weights = match *source {
-                    Source::Input => kernel.input_gradient(self.instructions, &self.input, dy),
-                    Source::Step(source) => {
-                        let (x, instructions) = (self.made[source].output(), self.instructions);
+                let instructions = self.instructions;
+                let weights = match self.read(*source) {
+                    Either::Left(input) => kernel.input_gradient(instructions, input, dy),
+                    Either::Right(x) => {
                         // The second has small parts, which fill the gaps that the first leaves.
                         let (weights, dx) = rayon::join(
                             || kernel.gradient(instructions, x, dy),
                             || kernel.backward(instructions, dy, x.extent.length),
                         );
-                        parts[source].push(Rc::new(dx));
+                        match *source {
+                            Source::Step(source) => parts[source].push(Rc::new(dx)),
+                            _ => first = Some(dx),
+                        }
                         weights
                     }
                 };
@@ -245,7 +243,7 @@ impl<I: Instructions> Tape<I> {
             }
             step.shortcut.into_iter().for_each(|source| parts[source].push(after.clone()));
         }
-        gradients
+        (gradients, first)
     }
 
     /// The gradient of the sum of a step's terms, with its sums for their batch norms.

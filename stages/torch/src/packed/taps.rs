@@ -1,4 +1,4 @@
-//! A window over sequences of one length.
+//! A window over sequences of one length. An image's two rows are two traces, one after the other.
 
 use super::sheet::Place;
 use crate::window::Window;
@@ -9,27 +9,41 @@ pub struct Taps {
     pub left: usize,
     pub stride: usize,
     dilation: usize,
+    is_tall: bool,
 }
 
 impl Window {
     pub fn taps(self, length: usize) -> Taps {
         let [count, left, stride, dilation] =
-            [self.kernel, self.padding(length as i64).0, self.stride, self.dilation]
+            [self.kernel * self.height, self.padding(length as i64).0, self.stride, self.dilation]
                 .map(|own| own as usize);
-        Taps { count, left, stride, dilation }
+        Taps { count, left, stride, dilation, is_tall: self.height > 1 }
     }
 }
 
 impl Taps {
+    /// The trace that a tap joins this one with, and the tap's place along the window. Taps go
+    /// down before they go along.
+    #[inline(always)]
+    fn across(self, trace: usize, tap: usize, is_back: bool) -> Option<(usize, usize)> {
+        if !self.is_tall {
+            return Some((trace, tap));
+        }
+        let row = trace % 2 + if is_back { 2 - tap % 3 } else { tap % 3 };
+        (1..=2).contains(&row).then(|| (trace / 2 * 2 + row - 1, tap / 3))
+    }
+
     /// What an output reads at this tap. Left of the start, the position wraps.
     #[inline(always)]
     pub fn input(self, (trace, output): Place, tap: usize) -> Place {
+        let Some((trace, tap)) = self.across(trace, tap, false) else { return (trace, usize::MAX) };
         (trace, (output * self.stride + tap * self.dilation).wrapping_sub(self.left))
     }
 
     /// The output that reads an input at this tap. Where there is none, it is beyond any length.
     #[inline(always)]
     pub fn output(self, (trace, input): Place, tap: usize) -> Place {
+        let Some((trace, tap)) = self.across(trace, tap, true) else { return (trace, usize::MAX) };
         let start = (input + self.left).wrapping_sub(tap * self.dilation);
         match self.stride {
             1 => (trace, start),

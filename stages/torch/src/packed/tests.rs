@@ -1,7 +1,7 @@
 //! Holds each set of kernels to the plain network in 64 bits, on batches with every kind of padding.
 
 use pipe_data::Rng;
-use pipe_neural::{Df, VarCnn};
+use pipe_neural::{Df, Rf, VarCnn};
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
@@ -103,6 +103,11 @@ fn df_is_the_plain_network() {
 }
 
 #[test]
+fn rf_is_the_plain_network() {
+    compare::<Rf>(json!({ "width": 5 }), 802);
+}
+
+#[test]
 fn dropout_keeps_its_share_and_the_mean() {
     let Some(instructions) = Avx2::detect() else { return };
     let mut ones = Sheet::<Lanes>::new(Extent::new(500, [3, 500].into_iter()), 2);
@@ -125,7 +130,7 @@ fn dropout_keeps_its_share_and_the_mean() {
 fn the_gradient_passes_through_the_values_that_were_kept() {
     let Some(&kernels) = Kernels::available(Kind::Float).first() else { return };
     let (mut layout, mut trunk) = (Layout::default(), Trunk::new(End::Flatten));
-    let window = Window { kernel: 3, stride: 1, dilation: 1, padding: Padding::Same };
+    let window = Window::of(3, Padding::Same);
     let conv = Conv::new(&mut layout, "a", [1, 4], window, Style { bias: false, ..Style::KERAS });
     trunk.steps.push(Step { pool: Some(window), dropout: 0.5, ..Step::of(trunk.last(), conv) });
     let weights = layout.draw(&mut Rng::seed_from_u64(0), Device::Cpu);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use pipe_data::Problem;
-use pipe_neural::{Schedule, Training};
+use pipe_neural::{Augmentation, Schedule, Training};
 
 use super::Rule;
 
@@ -13,11 +13,20 @@ use super::Rule;
 #[derive(Clone, Copy)]
 pub struct Recipe {
     pub rule: Rule,
-    /// Without it the rate is constant, and the last weights are tested.
-    pub plateau: Option<pipe_neural::Plateau>,
+    pub pace: Pace,
+    /// Of all parameters, and not only of the kernels.
+    pub weight_decay: f64,
+    pub augmentation: Option<Augmentation>,
+}
+
+impl Recipe {
+    pub fn of(rule: Rule, pace: Pace) -> Self {
+        Self { rule, pace, weight_decay: 0.0, augmentation: None }
+    }
 }
 
 pub struct Course {
+    pub recipe: Recipe,
     pub epochs: usize,
     /// The positions in an epoch's order that make each batch.
     pub batches: Vec<Range<usize>>,
@@ -25,13 +34,21 @@ pub struct Course {
     pub l2: f64,
     pub label_smoothing: f64,
     rate: f64,
-    pace: Pace,
 }
 
-enum Pace {
-    Constant,
+/// How the rate moves. Only a plateau tests other weights than the last.
+#[derive(Clone, Copy)]
+pub enum Pace {
+    /// By this factor after each epoch.
+    Falling(f64),
     Plateau(Plateau),
     OneCycle,
+}
+
+impl Pace {
+    pub fn plateau(patience: pipe_neural::Plateau) -> Self {
+        Self::Plateau(Plateau::new(patience))
+    }
 }
 
 /// What an epoch's validation accuracy means for the training.
@@ -49,11 +66,7 @@ impl Course {
         let rows = problem.train.len();
         ensure!(rows > 1, "batch norm needs at least 2 training rows");
         let one_cycle = training.schedule == Schedule::OneCycle;
-        let pace = match recipe.plateau {
-            _ if one_cycle => Pace::OneCycle,
-            Some(plateau) => Pace::Plateau(Plateau::new(plateau)),
-            None => Pace::Constant,
-        };
+        let pace = if one_cycle { Pace::OneCycle } else { recipe.pace };
         ensure!(
             !matches!(pace, Pace::Plateau(_)) || !problem.validation.is_empty(),
             "the paper's schedule needs validation rows, and the split has none"
@@ -65,20 +78,21 @@ impl Course {
             l2: training.l2,
             label_smoothing: if one_cycle { 0.1 } else { 0.0 },
             rate,
-            pace,
+            recipe: Recipe { pace, ..recipe },
         })
     }
 
     /// The learning rate and the first moment's decay at a step, from 0.
     pub fn at(&self, step: usize) -> (f64, f64) {
-        match self.pace {
+        match self.recipe.pace {
             Pace::OneCycle => one_cycle(self.rate, step, self.epochs * self.batches.len()),
-            Pace::Constant | Pace::Plateau(_) => (self.rate, 0.9),
+            Pace::Falling(by) => (self.rate * by.powi((step / self.batches.len()) as i32), 0.9),
+            Pace::Plateau(_) => (self.rate, 0.9),
         }
     }
 
     pub fn judge(&mut self, accuracy: Option<f64>) -> Verdict {
-        match (&mut self.pace, accuracy) {
+        match (&mut self.recipe.pace, accuracy) {
             (Pace::Plateau(plateau), Some(accuracy)) => plateau.judge(accuracy, &mut self.rate),
             _ => Verdict { keep: true, stop: false },
         }
@@ -111,7 +125,8 @@ fn one_cycle(peak: f64, step: usize, steps: usize) -> (f64, f64) {
 
 /// Keras's two callbacks. Those of version 2.0.8 test their counters before raising them, which is
 /// the extra epoch.
-struct Plateau {
+#[derive(Clone, Copy)]
+pub struct Plateau {
     patience: usize,
     extra: usize,
     /// The best accuracy and the epochs since, for the learning rate and for stopping.

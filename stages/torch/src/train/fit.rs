@@ -14,7 +14,7 @@ use tch::Tensor;
 
 use super::course::Course;
 use super::step::Stepper;
-use super::{Model, Network, Rule, checkpoint, on_device};
+use super::{Model, Network, checkpoint};
 use crate::parameters::Weights;
 
 /// The batches that batch norm's statistics are measured on for testing. Each epoch's validation
@@ -56,19 +56,18 @@ pub struct Fitted {
 pub fn fit<N: Network>(
     model: &Model<N>,
     (position, problem): (usize, &Problem),
-    (rule, mut course): (Rule, Course),
+    mut course: Course,
     rng: impl Fn(&str) -> Rng,
     (job, progress): (&Job, impl Fn(f64)),
 ) -> Result<Fitted> {
     let device = model.hardware.device;
     let start = model.layout.draw(&mut rng("weights"), device);
-    let mut stepper = Stepper::new(model, start, rule, &course);
+    let mut stepper = Stepper::new(model, start, &course);
     let mut fitted = Fitted { weights: stepper.weights(), history: Vec::new() };
     let (epochs, per_epoch) = (course.epochs, course.batches.len());
     let traces = course.batches[per_epoch - 1].end as f64;
-    let validation =
-        (!problem.validation.is_empty()).then(|| on_device(&problem.validation, device));
-    let (train, batches) = (on_device(&problem.train, device), course.batches.clone());
+    let validation = (!problem.validation.is_empty()).then(|| model.rows(&problem.validation));
+    let (train, batches) = (model.rows(&problem.train), course.batches.clone());
     let measure = |weights: &Weights, count: usize| {
         let rows = |batch: &Range<usize>| train.narrow(0, batch.start as i64, batch.len() as i64);
         // A short last batch would count as much as a full one.
@@ -94,17 +93,18 @@ pub fn fit<N: Network>(
             order.shuffle(&mut rng);
         }
         // The whole epoch goes to the device at once, so that no step waits for the host.
-        let order = on_device(&order, device);
+        let rows = model.rows(&order);
         let steps = (epoch - 1) * per_epoch..epoch * per_epoch;
         let learning_rate = course.at(steps.start).0;
         let coefficients = steps.clone().flat_map(|step| {
             let (rate, decay) = course.at(step);
-            rule.coefficients(step + 1, rate, decay)
+            course.recipe.rule.coefficients(step + 1, rate, decay)
         });
         let coefficients = Tensor::from_slice(&Vec::from_iter(coefficients)).to(device).split(2, 0);
         for ((step, batch), coefficients) in steps.zip(&course.batches).zip(&coefficients) {
             progress(step as f64 / (epochs * per_epoch) as f64);
-            stepper.step(&order.narrow(0, batch.start as i64, batch.len() as i64), coefficients)?;
+            model.prefetch(&order[batch.end..order.len().min(batch.end + batch.len())]);
+            stepper.step(&rows.narrow(0, batch.start as i64, batch.len() as i64), coefficients)?;
         }
         let loss = stepper.take_loss() / traces;
         let traces_per_second = traces / started.elapsed().as_secs_f64();

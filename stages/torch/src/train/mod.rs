@@ -1,5 +1,6 @@
 //! Runs a `net.*` node: one model for each problem of its split.
 
+mod augment;
 mod checkpoint;
 mod course;
 mod fit;
@@ -10,20 +11,22 @@ mod step;
 use std::time::Instant;
 
 use anyhow::Result;
+use itertools::Itertools;
 use pipe_data::{Answer, Assignment, Metrics, Origin};
-use pipe_engine::Job;
+use pipe_engine::{Job, machine};
 use tch::{Device, Tensor};
 
 use course::Course;
-pub use course::Recipe;
+pub use course::{Pace, Recipe};
 use fit::{Epoch, fit};
-use model::Model;
+use model::{AT_ONCE, Model};
 pub use optimiser::Rule;
 
 use crate::hardware::Hardware;
 use crate::inputs::Rows;
 use crate::networks::{Network, Trainable};
 use crate::parameters::Layout;
+use crate::shim;
 
 /// The steps of the progress bar for each problem.
 const TICKS: usize = 10_000;
@@ -33,17 +36,20 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
     let hardware = Hardware::claim(training, job)?;
     let device = hardware.device;
     let mut assignment = Assignment::new(&training.fitting, job)?;
-    let inputs = stage.edges().into_iter().map(|edge| Rows::load(&edge, &mut assignment, device));
-    let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
-    let widths: Vec<_> = inputs.iter().map(|rows| rows.width).collect();
-    let labels = on_device(&Vec::from_iter(assignment.labels.iter().map(|&n| n as u32)), device);
+    let inputs = stage.edges().into_iter().map(|edge| Rows::open(&edge, &mut assignment, device));
+    let mut inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+    let widths: Vec<_> = inputs.iter().map(Rows::width).collect();
     let (classes, problems) = (assignment.classes.len(), assignment.split.problems.len());
     let mut layout = Layout::default();
+    let network = stage.build(&mut layout, &widths, classes as i64)?;
+    let home =
+        if device.is_cuda() { settle(&mut inputs, &assignment, device, job)? } else { device };
+    let labels = Vec::from_iter(assignment.labels.iter().map(|&class| class as i64));
     let mut model = Model {
-        network: stage.build(&mut layout, &widths, classes as i64)?,
+        network,
         layout,
         inputs: inputs.iter().map(|rows| (rows, None)).collect(),
-        labels: &labels,
+        classes: Tensor::from_slice(&labels).to(home),
         hardware,
     };
     job.stat("parameters", model.layout.len(..));
@@ -64,14 +70,9 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
                             problems * TICKS,
                         );
                     };
-                    model.fit_scales(&on_device(&problem.train, device));
-                    let fitted = fit(
-                        &model,
-                        (position, problem),
-                        (recipe.rule, course),
-                        rng,
-                        (job, progress),
-                    )?;
+                    ensure_room(&model, &problem.train[course.batches[0].clone()])?;
+                    model.fit_scales(&model.rows(&problem.train));
+                    let fitted = fit(&model, (position, problem), course, rng, (job, progress))?;
                     file.map_or(Ok(()), |file| model.save(&fitted.weights, &file))?;
                     findings.add_rows(
                         "training",
@@ -83,13 +84,15 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
                 }
             };
             let started = Instant::now();
-            let answers = model.probabilities(&weights, &on_device(&problem.asked(), device));
-            let answers = Vec::<f32>::try_from(answers.flatten(0, 1))?;
+            let mut answers = Vec::new();
+            for rows in problem.asked().chunks(AT_ONCE) {
+                let all = model.probabilities(&weights, &model.rows(rows)).flatten(0, 1);
+                let answer =
+                    |row: &[f32]| assignment.stored(Answer::by_probabilities(row.to_vec()));
+                answers.extend(Vec::try_from(all)?.chunks(classes).map(answer));
+            }
             testing += started.elapsed().as_secs_f64();
-            Ok((
-                answers.chunks(classes).map(|row| Answer::by_probabilities(row.to_vec())).collect(),
-                findings,
-            ))
+            Ok((answers, findings))
         },
     ))?;
     job.stat("testing_seconds", testing);
@@ -111,7 +114,24 @@ fn traces_per_second(histories: &[Vec<Epoch>]) -> f64 {
     seconds_per_trace.len() as f64 / seconds_per_trace.iter().sum::<f64>()
 }
 
-fn on_device(numbers: &[u32], device: Device) -> Tensor {
-    let numbers: Vec<_> = numbers.iter().map(|&number| i64::from(number)).collect();
-    Tensor::from_slice(&numbers).to(device)
+/// Copies the rows to the GPU if they take at most half of its free memory. Returns where they are.
+fn settle(inputs: &mut [Rows], assignment: &Assignment, gpu: Device, job: &Job) -> Result<Device> {
+    let used = assignment.split.used();
+    let values = inputs.iter().map(|rows| rows.values(used.iter().positions(|&used| used)));
+    let fits = 2 * size_of::<f32>() * values.sum::<usize>() < shim::free_gpu_memory()?;
+    job.stat("rows_on_device", fits);
+    inputs.iter_mut().filter(|_| fits).for_each(|rows| rows.settle(&used));
+    Ok(if fits { gpu } else { Device::Cpu })
+}
+
+/// For the weights with their gradient, moments and copies, and the activations of one `batch`.
+fn ensure_room<N: Network>(model: &Model<N>, batch: &[u32]) -> Result<()> {
+    if model.hardware.device.is_cuda() {
+        return Ok(());
+    }
+    let cells = model.inputs[0].0.values(batch.iter().map(|&row| row as usize));
+    let activations = model.network.activations_per_cell() * cells as f64;
+    let bytes = activations * model.hardware.kind.elt_size_in_bytes() as f64;
+    let weights = 6 * size_of::<f32>() as i64 * model.layout.len(..);
+    machine().ensure_room(bytes + weights as f64, "lower `batch_size` or `width`")
 }

@@ -14,20 +14,39 @@ use crate::networks::Network;
 use crate::parameters::{Layout, Weights};
 use crate::pass::{Mode, Pass};
 
+/// How many rows' probabilities are held at a time.
+pub const AT_ONCE: usize = 1 << 14;
+
 pub struct Model<'a, N> {
     pub network: N,
     pub layout: Layout,
     pub inputs: Vec<(&'a Rows, Scale)>,
-    /// Each row's class.
-    pub labels: &'a Tensor,
+    /// Each row's class. It is on the device if the rows are, and else on the host.
+    pub classes: Tensor,
     pub hardware: Hardware,
 }
 
 impl<N: Network> Model<'_, N> {
-    pub fn logits(&self, pass: &Pass, rows: &Tensor) -> Tensor {
-        let inputs: Vec<_> =
-            self.inputs.iter().map(|(all, scale)| all.batch(rows, scale)).collect();
-        self.network.forward(pass, &inputs)
+    /// Row numbers as the other methods take them.
+    pub fn rows(&self, rows: &[u32]) -> Tensor {
+        let rows: Vec<_> = rows.iter().map(|&row| i64::from(row)).collect();
+        Tensor::from_slice(&rows).to(self.classes.device())
+    }
+
+    pub fn prefetch(&self, rows: &[u32]) {
+        self.inputs.iter().for_each(|(all, _)| all.prefetch(rows));
+    }
+
+    pub fn batch(&self, rows: &Tensor) -> Vec<Tensor> {
+        self.inputs.iter().map(|(all, scale)| all.batch(rows, scale)).collect()
+    }
+
+    pub fn labels(&self, rows: &Tensor) -> Tensor {
+        self.classes.index_select(0, rows).to(self.hardware.device)
+    }
+
+    fn logits(&self, pass: &Pass, rows: &Tensor) -> Tensor {
+        self.network.forward(pass, &self.batch(rows))
     }
 
     /// Sets batch norm's statistics to their mean over these batches. A running mean would lag behind
@@ -45,7 +64,7 @@ impl<N: Network> Model<'_, N> {
         let pass = Pass::new(&self.layout, weights, self.hardware, Mode::Test);
         // A GPU is fastest when it has much to do. A CPU pays once a batch for the blank trace and for
         // laying out the weights.
-        let is_gpu = rows.device().is_cuda();
+        let is_gpu = self.hardware.device.is_cuda();
         let size = if is_gpu { 256 } else { 64 };
         // cuDNN plans for each new size, which takes longer than thousands of rows.
         let fill = |rows: &Tensor| {
@@ -61,9 +80,11 @@ impl<N: Network> Model<'_, N> {
     }
 
     pub fn accuracy(&self, weights: &Weights, rows: &Tensor) -> f64 {
-        let answers = self.probabilities(weights, rows).argmax(1, false);
-        let right = answers.eq_tensor(&self.labels.index_select(0, rows));
-        right.mean(Kind::Double).double_value(&[])
+        let right = rows.split(AT_ONCE as i64, 0).into_iter().map(|rows| {
+            let answers = self.probabilities(weights, &rows).argmax(1, false);
+            answers.eq_tensor(&self.labels(&rows)).sum(Kind::Double).double_value(&[])
+        });
+        right.sum::<f64>() / rows.size()[0] as f64
     }
 
     /// Standardises the inputs that need it by these rows.

@@ -4,10 +4,12 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use pipe_neural::Augmentation;
 use tch::{Kind, Reduction, Tensor};
 
-use super::course::Course;
-use super::optimiser::{Optimiser, Rule};
+use super::augment::augment;
+use super::course::{Course, Recipe};
+use super::optimiser::Optimiser;
 use super::{Model, Network};
 use crate::parameters::{Group, Weights};
 use crate::pass::{Mode, Pass};
@@ -24,11 +26,13 @@ struct State<'a, N> {
     coefficients: Tensor,
     loss_sum: Tensor,
     label_smoothing: f64,
+    augmentation: Option<Augmentation>,
 }
 
 /// The steps of one batch size.
 struct Recording {
-    rows: Tensor,
+    /// The inputs, and then the labels.
+    batch: Vec<Tensor>,
     uses: usize,
     graph: Option<Graph>,
 }
@@ -39,13 +43,13 @@ pub struct Stepper<'a, N> {
 }
 
 impl<'a, N: Network> Stepper<'a, N> {
-    pub fn new(model: &'a Model<N>, weights: Weights, rule: Rule, course: &Course) -> Self {
+    pub fn new(model: &'a Model<N>, weights: Weights, course: &Course) -> Self {
+        let Recipe { rule, weight_decay, augmentation, .. } = course.recipe;
         let trained = weights.parameters.narrow(0, 0, model.layout.len(..Group::Inert));
         let zeros = |length| Tensor::zeros([length], (Kind::Float, model.hardware.device));
-        let decay = (course.l2 > 0.0).then(|| {
-            model.layout.kernels(model.hardware.device).narrow(0, 0, trained.size()[0])
-                * 2.0
-                * course.l2
+        let decay = (course.l2 + weight_decay > 0.0).then(|| {
+            let kernels = model.layout.kernels(model.hardware.device);
+            kernels.narrow(0, 0, trained.size()[0]) * 2.0 * course.l2 + weight_decay
         });
         let state = State {
             model,
@@ -54,27 +58,30 @@ impl<'a, N: Network> Stepper<'a, N> {
             coefficients: zeros(2),
             loss_sum: zeros(1),
             label_smoothing: course.label_smoothing,
+            augmentation: augmentation.filter(|own| own.jumps > 0.0),
         };
         Self { recordings: HashMap::new(), state }
     }
 
-    /// Learns from `rows`. On a GPU this returns at once.
+    /// Learns from `rows`. A GPU works on while the next batch is put together.
     pub fn step(&mut self, rows: &Tensor, coefficients: &Tensor) -> Result<()> {
         let state = &mut self.state;
+        let mut batch = state.model.batch(rows);
+        batch.push(state.model.labels(rows));
         let recording = self.recordings.entry(rows.size()[0]).or_insert_with(|| Recording {
-            rows: rows.zeros_like(),
+            batch: batch.iter().map(Tensor::zeros_like).collect(),
             uses: 0,
             graph: None,
         });
-        recording.rows.copy_(rows);
+        recording.batch.iter_mut().zip(&batch).for_each(|(own, new)| own.copy_(new));
         state.coefficients.copy_(coefficients);
-        if recording.uses == WARM_UP && rows.device().is_cuda() {
-            recording.graph = Graph::record(|| state.step(&recording.rows))?;
+        if recording.uses == WARM_UP && state.model.hardware.device.is_cuda() {
+            recording.graph = Graph::record(|| state.step(&recording.batch))?;
         }
         recording.uses += 1;
         match &recording.graph {
             Some(graph) => graph.replay()?,
-            None => state.step(&recording.rows),
+            None => state.step(&recording.batch),
         }
         Ok(())
     }
@@ -101,19 +108,23 @@ impl<'a, N: Network> Stepper<'a, N> {
 }
 
 impl<N: Network> State<'_, N> {
-    fn step(&mut self, rows: &Tensor) {
+    fn step(&mut self, batch: &[Tensor]) {
         let (model, mode) = (self.model, Mode::Train { dropout: true });
         let pass = Pass::new(&model.layout, &self.weights, model.hardware, mode);
-        let labels = model.labels.index_select(0, rows);
-        let logits = model.logits(&pass, rows);
+        let (labels, inputs) = batch.split_last().expect("a batch has labels");
+        let inputs = inputs.iter().zip(&model.inputs).map(|(own, (rows, _))| {
+            let augmentation = self.augmentation.filter(|_| rows.is_sequence());
+            augmentation.map_or_else(|| own.shallow_clone(), |how| augment(own, how))
+        });
+        let logits = model.network.forward(&pass, &Vec::from_iter(inputs));
         let loss = logits.cross_entropy_loss::<Tensor>(
-            &labels,
+            labels,
             None,
             Reduction::Mean,
             -100,
             self.label_smoothing,
         );
         self.optimiser.update(pass.gradient(&loss), &self.coefficients);
-        self.loss_sum += loss.detach() * rows.size()[0];
+        self.loss_sum += loss.detach() * labels.size()[0];
     }
 }

@@ -4,6 +4,7 @@ pub mod cumul;
 pub mod kfp;
 pub mod metadata;
 pub mod sequence;
+pub mod tam;
 
 use anyhow::Result;
 use pipe_data::{Cell, Features, Need, Shape, Traces};
@@ -18,4 +19,18 @@ fn extract(
 ) -> Result<()> {
     let traces = traces.open()?.meeting(needs)?;
     Features::write(job, &traces.samples, shape, |row| values(&traces.cells(row)))
+}
+
+/// Says how much an attack misses that sees only the first `length` cells.
+fn note_discarded(traces: &Traces, length: usize, job: &Job) {
+    let lengths = (0..traces.samples.len()).map(|row| traces.length(row));
+    let (all, lost) =
+        lengths.fold((0, 0), |(all, lost), n| (all + n, lost + n.saturating_sub(length)));
+    job.stat("discarded", lost as f64 / all as f64);
+    if lost > 0 {
+        let percent = 100.0 * lost as f64 / all as f64;
+        job.note(format!(
+            "keeping {length} cells of each trace discards {percent:.1}% of all cells"
+        ));
+    }
 }

@@ -49,19 +49,9 @@ impl Stage for Sequence {
         let is_timed = matches!(self.channel, Channel::Time | Channel::DirectionalTime);
         let needs = &[Need::Cells(length), Need::Times][..1 + usize::from(is_timed)];
         let traces = self.traces.open()?.meeting(needs)?;
-        let rows = 0..traces.samples.len();
-        let has_sizes = rows.clone().any(|row| traces.has_sizes(row));
-        ensure!(has_sizes || !matches!(self.channel, Channel::Size), "the traces have no sizes");
-        let lengths = rows.map(|row| traces.length(row));
-        let [all, lost] =
-            [0, length].map(|kept| lengths.clone().map(|n| n.saturating_sub(kept)).sum::<usize>());
-        job.stat("discarded", lost as f64 / all as f64);
-        if lost > 0 {
-            let percent = 100.0 * lost as f64 / all as f64;
-            job.note(format!(
-                "keeping {length} cells of each trace discards {percent:.1}% of all cells"
-            ));
-        }
+        let has_sizes = || (0..traces.samples.len()).any(|row| traces.has_sizes(row));
+        ensure!(!matches!(self.channel, Channel::Size) || has_sizes(), "the traces have no sizes");
+        super::note_discarded(&traces, length, job);
         Features::write(job, &traces.samples, Shape::Sequence { length }, |row| {
             let cells = traces.cells(row);
             match self.channel {

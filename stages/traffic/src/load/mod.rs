@@ -18,7 +18,7 @@ use std::sync::Mutex;
 use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use pipe_data::{Facts, Sample, Trace, Traces};
-use pipe_engine::{Invalid, Job, Source, Stage};
+use pipe_engine::{Invalid, Job, Needs, Source, Stage, Traits};
 use pipe_files::Member;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -103,6 +103,11 @@ impl Stage for Load {
         Invalid::unless(!both, "labels", "give either `pattern` or `labels`")?;
         let are_addresses = self.client.iter().all(|text| text.parse::<IpAddr>().is_ok());
         Invalid::unless(are_addresses, "client", "`client` takes addresses such as 10.0.2.15")
+    }
+
+    /// Files are streamed, however large.
+    fn traits(&self) -> Traits {
+        Traits { needs: Needs { most_memory: 3 << 30, ..Needs::default() }, ..Traits::of::<Self>() }
     }
 
     fn run(&self, job: &Job) -> Result<()> {

@@ -1,0 +1,241 @@
+"""The stages of kinds.toml as NumPy, pandas and scikit-learn do them.
+
+    peers.py STAGE INPUT_FOLDER...
+
+prints the seconds from the inputs' files to the result in memory, or null if there is no peer.
+"""
+
+import json
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+from sklearn import (
+    cluster,
+    dummy,
+    ensemble,
+    linear_model,
+    metrics,
+    model_selection,
+    naive_bayes,
+    neighbors,
+    pipeline,
+    preprocessing,
+    svm,
+    tree,
+)
+from sklearn.feature_extraction.text import CountVectorizer
+
+Array = Any
+TOKEN = r"[^ .,;:'\"()?!]+"
+
+
+def table(folder: Path, name: str) -> Any:
+    return pa.ipc.open_file(pa.memory_map(str(folder / f"{name}.arrow"))).read_all()
+
+
+def flat(lists: Any) -> tuple[Array, Array]:
+    """All items of a column of lists, and where each list starts."""
+    whole = lists.combine_chunks()
+    return whole.values.to_numpy(zero_copy_only=False), whole.offsets.to_numpy()
+
+
+def each_trace(folder: Path) -> Iterator[tuple[Array, Array]]:
+    for batch in table(folder, "traces").to_batches():
+        times, signs = (batch[name].values.to_numpy() for name in ("time_ns", "direction"))
+        seconds, ends = times / 1e9, batch["direction"].offsets.to_numpy()
+        for start, end in pairwise(ends):
+            yield seconds[start:end], signs[start:end]
+
+
+def per_trace(row: Callable[[Array, Array], Array]) -> Callable[[Path], object]:
+    return lambda traces: [row(*trace) for trace in each_trace(traces)]
+
+
+def sequence(seconds: Array, _: Array) -> Array:
+    return np.diff(seconds[:5000].astype(np.float32), prepend=0, append=0)
+
+
+def metadata(seconds: Array, signs: Array) -> Array:
+    n, out, end = len(signs), np.count_nonzero(signs > 0), seconds[-1]
+    return [n, n - out, out, (n - out) / n, out / n, end, end / n]
+
+
+def cumul(_: Array, signs: Array) -> Array:
+    places = np.arange(1, 101) * (len(signs) / 100)
+    return np.interp(places, np.arange(1, len(signs) + 1), -signs.cumsum()), (signs > 0).sum()
+
+
+def tam(seconds: Array, signs: Array) -> Array:
+    slots = (np.minimum(seconds[:5000], 80) * (1799 / 80)).astype(int) + 1800 * (signs[:5000] < 0)
+    return np.bincount(slots, minlength=3600).astype(np.float32)
+
+
+def overhead(*both: Path) -> object:
+    sizes = [[(len(s), (s > 0).sum(), t[-1]) for t, s in each_trace(own)] for own in both]
+    before, after = map(np.array, sizes)
+    return after.sum(0) / before.sum(0), np.median(after / before, 0)
+
+
+def labels(rows: Any) -> Array:
+    return pd.factorize(rows["class"].to_pandas(), use_na_sentinel=False)[0]
+
+
+def matrix(folder: Path) -> tuple[Array, Array]:
+    rows = table(folder, "features")
+    values, starts = flat(rows["values"])
+    if "columns" not in rows.column_names:
+        return values.reshape(len(rows), -1), labels(rows)
+    columns = flat(rows["columns"])[0].astype(np.int32)
+    return sparse.csr_array((np.ones(len(values)), columns, starts)), labels(rows)
+
+
+def problem(features: Path, split: Path) -> tuple[Array, Array, Array]:
+    (x, y), (rows,) = matrix(features), table(split, "problems").to_pylist()
+    train = rows["train"] + rows["validation"]
+    return x[train], y[train], x[rows["test"]]
+
+
+def learner(*steps: object) -> Callable[[Path, Path], object]:
+    def answer(features: Path, split: Path) -> object:
+        x, y, tested = problem(features, split)
+        model = pipeline.make_pipeline(*steps).fit(x, y)
+        return getattr(model, "predict_proba", model.predict)(tested)
+
+    return answer
+
+
+def k_means(features: Path, split: Path) -> object:
+    tested = preprocessing.minmax_scale(problem(features, split)[2])
+    return cluster.KMeans(20, init="random", n_init=1, tol=0, max_iter=500).fit_predict(tested)
+
+
+def simattack(features: Path, split: Path) -> object:
+    """As one sparse product. It leaves out the last query's greater weight."""
+    x, y, tested = problem(features, split)
+    alike = (preprocessing.normalize(tested) @ preprocessing.normalize(x).T).tocoo()
+    pairs = alike.row.astype(np.int64) * (y.max() + 1) + y[alike.col]
+    order = np.lexsort((-alike.data, pairs))
+    pairs, places = pairs[order], np.arange(len(order))
+    ranks = places - np.maximum.accumulate(np.where(np.diff(pairs, prepend=-1), places, 0))
+    size = tested.shape[0] * (y.max() + 1)
+    scores = np.bincount(pairs, alike.data[order] * 0.5 ** (ranks + 1), size)
+    return scores.reshape(tested.shape[0], -1).argmax(1)
+
+
+def answers(folder: Path) -> tuple[Array, Array]:
+    """The true classes' positions, and the probabilities."""
+    rows = table(folder, "predictions")
+    classes = pd.Index(json.loads(rows.schema.metadata[b"pipe"])["classes"])
+    truth = classes.get_indexer(rows["class"].to_pandas()) % len(classes)
+    values = flat(rows["probabilities"])[0]
+    return truth, values.reshape(len(rows), -1) if len(values) else flat(rows["ranking"])
+
+
+def mean_answers(*models: Path) -> object:
+    mean = np.mean([answers(model)[1] for model in models], 0)
+    return mean, np.argpartition(-mean, 10, 1)[:, :10]
+
+
+def closed_world(model: Path) -> object:
+    truth, rated = answers(model)
+    tops = [metrics.top_k_accuracy_score(truth, rated, k=k) for k in (1, 2, 5)]
+    return tops, metrics.confusion_matrix(truth, rated.argmax(1))
+
+
+def open_world(model: Path) -> object:
+    truth, rated = answers(model)
+    sure, answer, other = rated[:, :-1].max(1), rated.argmax(1), rated.shape[1] - 1
+    curves = [metrics.roc_curve(own, sure) for own in (truth != other, truth == answer)]
+    return curves, metrics.confusion_matrix(truth, np.where(sure < 0.5, other, answer))
+
+
+def attribution(model: Path) -> object:
+    truth, (ranking, starts) = answers(model)
+    return metrics.multilabel_confusion_matrix(truth, ranking[starts[:-1]])
+
+
+def bayes_bound(features: Path) -> object:
+    x, y = matrix(features)
+    x, y = x[y < y.max()], y[y < y.max()]
+    nearest = neighbors.NearestNeighbors(n_neighbors=1, n_jobs=-1).fit(x).kneighbors()[1]
+    return (y[nearest[:, 0]] != y).mean()
+
+
+def holdout(traces: Path) -> object:
+    y = labels(table(traces, "traces"))
+    pool, test = model_selection.train_test_split(np.arange(len(y)), test_size=0.3, stratify=y)
+    return model_selection.train_test_split(pool, test_size=0.05), test
+
+
+def folds(traces: Path) -> object:
+    y = labels(table(traces, "traces"))
+    parts = model_selection.StratifiedKFold(10, shuffle=True).split(y, y)
+    return [(model_selection.train_test_split(pool, test_size=0.05), test) for pool, test in parts]
+
+
+def all_words(log: Path) -> object:
+    vectorizer = CountVectorizer(lowercase=False, token_pattern=TOKEN, ngram_range=(1, 2))
+    return vectorizer.fit_transform(table(log, "queries")["text"].to_pylist())
+
+
+def log_profile(log: Path) -> object:
+    """Less the stemming, which pandas lacks."""
+    rows = table(log, "queries").select(["user", "time", "text"]).to_pandas()
+    words, when = rows.text.str.findall(TOKEN), rows.time.dt
+    users = rows.assign(words=words.str.len(), weekday=when.dayofweek < 5).groupby("user")
+    habits = users.agg({"time": ["size", "min", "max"], "words": "mean", "weekday": "mean"})
+    periods = [rows.groupby(["user", when.to_period(unit)]).size() for unit in "DWM"]
+    return habits, [own.groupby("user").max() for own in periods], words.explode().value_counts()
+
+
+def users(log: Path) -> object:
+    rows = table(log, "queries").to_pandas()
+    span = rows.groupby("user").time.agg(["min", "max"])
+    active = span[(span["min"] < "2006-05-01") & (span["max"] >= "2006-05-01")]
+    return rows[rows.user.isin(active.sample(len(span) // 50).index)]
+
+
+forest = partial(ensemble.RandomForestClassifier, n_jobs=-1)
+PEERS: dict[str, Callable[..., object]] = {
+    **{row.__name__: per_trace(row) for row in (sequence, metadata, cumul, tam)},
+    **{own.__name__: own for own in (overhead, k_means, simattack, closed_world, open_world)},
+    **{own.__name__: own for own in (attribution, bayes_bound, holdout, folds, all_words)},
+    **{own.__name__: own for own in (log_profile, users)},
+    "ensemble": mean_answers,
+    "dense_svm": learner(preprocessing.MinMaxScaler((-1, 1)), svm.SVC(C=32, gamma=2)),
+    "dense_tree": learner(tree.DecisionTreeClassifier()),
+    "dense_forest": learner(forest(50)),
+    "dense_logistic": learner(
+        preprocessing.StandardScaler(), linear_model.LogisticRegression(C=0.1, max_iter=2000)
+    ),
+    "dense_bayes": learner(naive_bayes.GaussianNB()),
+    "zero_r": learner(dummy.DummyClassifier()),
+    "sparse_svm": learner(svm.LinearSVC(loss="hinge")),
+    "sparse_forest": learner(forest(10)),
+    "sparse_logistic": learner(linear_model.LogisticRegression(max_iter=2000)),
+}
+
+
+def main() -> None:
+    peer, seconds = PEERS.get(sys.argv[1]), list[float]()
+    warnings.simplefilter("ignore")
+    # The best of several where that is quick, since the first call also imports.
+    while peer and len(seconds) < 3 and sum(seconds) < 1:
+        start = time.perf_counter()
+        peer(*map(Path, sys.argv[2:]))
+        seconds.append(time.perf_counter() - start)
+    print(json.dumps(min(seconds, default=None)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+//! `features.tam`.
+
+use anyhow::Result;
+use itertools::iproduct;
+use pipe_data::{Cell, Direction, Features, NANOS_PER_SECOND, Need, Shape, Traces};
+use pipe_engine::{Input, Job, Stage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+/// RF's traffic aggregation matrix (Shen et al., 2023): the outgoing cells in each slot of time,
+/// and then the incoming ones.
+#[serde_inline_default]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Tam {
+    /// The traces to describe.
+    traces: Input<Traces>,
+    /// How many slots each direction has.
+    #[serde_inline_default(1800)]
+    #[schemars(range(min = 2, max = 100_000))]
+    slots: usize,
+    /// Where the last slot starts. It counts all later cells.
+    #[serde_inline_default(80.0)]
+    #[schemars(range(min = 0.001, max = 100_000))]
+    duration_s: f64,
+    /// How many of a trace's first cells are counted.
+    #[serde_inline_default(5000)]
+    #[schemars(range(min = 1))]
+    length: usize,
+}
+
+impl Stage for Tam {
+    const KIND: &str = "features.tam";
+    type Output = Features;
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let traces = self.traces.open()?.meeting(&[Need::Cells(self.length), Need::Times])?;
+        super::note_discarded(&traces, self.length, job);
+        let columns = iproduct!(["outgoing", "incoming"], 0..self.slots);
+        let columns = columns.map(|(direction, slot)| format!("{direction}_{slot}")).collect();
+        Features::write(job, &traces.samples, Shape::Columns { columns }, |row| {
+            self.count(&traces.cells(row))
+        })
+    }
+}
+
+impl Tam {
+    /// In whole nanoseconds, so that no rounding moves a cell across a slot's edge.
+    fn count(&self, cells: &[Cell]) -> Vec<f32> {
+        let duration = (self.duration_s * NANOS_PER_SECOND as f64).round() as u64;
+        let mut counts = vec![0.0; 2 * self.slots];
+        for cell in cells.iter().take(self.length) {
+            let slot = duration.min(cell.time_ns as u64) * (self.slots as u64 - 1) / duration;
+            counts[usize::from(cell.direction == Direction::In) * self.slots + slot as usize] +=
+                1.0;
+        }
+        counts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::notation::{TRACE_A, read};
+
+    /// Trace A sends at 0, 0.5 and 2.2 s, and receives at 0.1, 0.25, 0.9, 1, 1.4, 2.3 and 3.5 s.
+    #[test]
+    fn a_slot_starts_at_its_edge_and_the_last_has_no_end() {
+        for (length, expected) in [(10, [2., 0., 1., 3., 2., 2.]), (4, [2., 0., 0., 2., 0., 0.])] {
+            let params = json!({ "traces": "", "slots": 3, "duration_s": 2, "length": length });
+            let stage: Tam = serde_json::from_value(params).unwrap();
+            assert_eq!(stage.count(&read(TRACE_A)), expected);
+        }
+    }
+}

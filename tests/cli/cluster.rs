@@ -1,0 +1,108 @@
+//! `--executor slurm` against a real Slurm, which `tests/slurm.sh` starts.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use crate::lab::{Lab, PROJECT, Run, wait_until};
+
+const RUN: &str = "run m.toml --executor slurm --json --out out";
+
+/// A lab with a cluster, and a run's news in `log`.
+struct Site(Lab, Child);
+
+impl Site {
+    fn new(lab: Lab) -> Self {
+        lab.write("slurm/slurm.conf", "");
+        lab.write("profile.toml", "slurm = { poll_s = 0.5, time = 10 }");
+        let mut script = Command::new(format!("{PROJECT}/tests/slurm.sh"));
+        let script = script.arg(lab.path("slurm")).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut cluster = script.spawn().unwrap();
+        let ready = BufReader::new(cluster.stdout.take().unwrap()).lines().next();
+        assert_eq!(ready.unwrap().unwrap(), "ready");
+        Self(lab, cluster)
+    }
+
+    fn start(&self, words: &str) -> Child {
+        let mut command = self.0.command(&format!("{words} --profile profile.toml"));
+        let [json, log] =
+            ["json", "log"].map(|own| std::fs::File::create(self.0.path(own)).unwrap());
+        command
+            .env("SLURM_CONF", self.0.path("slurm/slurm.conf"))
+            .stdout(json)
+            .stderr(log)
+            .spawn()
+            .unwrap()
+    }
+
+    #[track_caller]
+    fn finish(&self, mut run: Child) -> Run {
+        assert!(run.wait().unwrap().success(), "{}", self.0.read("log"));
+        Run(serde_json::from_str(&self.0.read("json")).unwrap())
+    }
+
+    fn shell(&self, line: &str) -> String {
+        let mut shell = Command::new("sh");
+        let output =
+            shell.args(["-c", line]).env("SLURM_CONF", self.0.path("slurm/slurm.conf")).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    }
+
+    /// Waits for the command that `hold_up` has changed to start once more.
+    fn restarts(&self, after: &str) {
+        std::fs::remove_file(self.0.path("waiting")).unwrap();
+        self.shell(after);
+        self.0.wait_for("waiting");
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.1.wait().unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm; `make test-ignored` runs it"]
+fn a_run_survives_scancel_a_requeue_and_its_own_death_and_ctrl_c_cancels() {
+    let site = Site::new(Lab::with_chain());
+    let lab = &site.0;
+    lab.hold_up("second");
+    let mut run = site.start(RUN);
+    lab.wait_for("waiting");
+    wait_until(|| lab.read("log").contains("second: running"));
+    site.shell(&format!("kill -INT {}", run.id()));
+    assert!(!run.wait().unwrap().success());
+    wait_until(|| site.shell("squeue --noheader").is_empty());
+
+    std::fs::remove_file(lab.path("waiting")).unwrap();
+    let mut run = site.start(RUN);
+    lab.wait_for("waiting");
+    site.restarts("scancel --partition=main");
+    site.restarts("scontrol requeue $(squeue --noheader --format=%i)");
+    run.kill().and_then(|()| run.wait()).unwrap();
+    let run = site.start(RUN);
+    wait_until(|| lab.read("log").contains("second: picked up job"));
+    lab.write("go", "");
+    let run = site.finish(run);
+    assert_eq!(lab.read("ran"), format!("first\n{}third\n", "second\n".repeat(4)));
+    assert_eq!(run.x("third"), "a\n{\"n\":1}\n{\"m\":1}\n");
+    assert!(lab.run("m.toml").ran().is_empty());
+}
+
+#[cfg(feature = "torch")]
+#[test]
+#[ignore = "needs Slurm; `make test-ignored` runs it"]
+fn the_demo_gives_a_local_runs_results_though_a_training_is_cancelled() {
+    let site = Site::new(Lab::with_pipelines());
+    let lab = &site.0;
+    let options = "--set network.threads=1 --set df.threads=1 --set df.epochs=150 --set cumul.cost=1 --only defense=none";
+    let demo = format!("{} {options}", crate::pipelines::TOY);
+    lab.run(&format!("{demo} --cache local"));
+    let run = site.start(&format!("run {demo} --executor slurm --json --out remote"));
+    let logs = format!("grep -l 'epoch 3/150' {}/*.log", lab.path(".pipe/v1/jobs").display());
+    wait_until(|| !site.shell(&logs).is_empty());
+    site.shell(&format!("scancel $(basename $({logs}) .log)"));
+    site.finish(run);
+    assert_eq!(lab.read("remote/results.csv"), lab.read("out/results.csv"));
+    assert!(lab.stdout(&format!("show {demo} df")).contains("resuming after epoch"));
+}

@@ -1,0 +1,141 @@
+//! The program away from its checkout, and a cache away from its machine.
+
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+
+use insta::assert_snapshot;
+
+use crate::lab::{Lab, NOTHING, OVERHEADS, Output};
+
+const NETWORK: &str = r#"
+[stages]
+traces = { kind = "traffic.load", path = "data" }
+split = { kind = "split.holdout", data = "@traces", test = 0.3 }
+features = { kind = "features.sequence", traces = "@traces", length = 64 }
+model = { kind = "net.df", features = "@features", split = "@split", width = 2, epochs = 1 }
+score = { kind = "metrics.closed-world", predictions = "@model" }
+"#;
+
+/// Runs the copy in `bin/`, which finds no other LibTorch than the lab's own.
+fn installed(lab: &Lab, words: &str) -> Output {
+    let mut command = lab.command_of(&lab.path("bin/pipe"), words);
+    command
+        .env("PATH", "")
+        .env_remove("LIBTORCH")
+        .env_remove("LD_LIBRARY_PATH")
+        .output()
+        .unwrap()
+        .into()
+}
+
+#[test]
+fn init_writes_each_experiment_whole_and_overwrites_nothing() {
+    let lab = Lab::new("");
+    lab.write("pipelines/lib/defenses.toml", "# Mine.");
+    assert_snapshot!(
+        lab.stdout("init") + &lab.stdout("init own-code") + &lab.mistakes("init opnworld")
+    );
+    assert_eq!(lab.read("pipelines/lib/defenses.toml"), "# Mine.");
+    let listed = lab.stdout("init --list");
+    assert!(listed.lines().count() > 20);
+    for name in listed
+        .lines()
+        .skip(1)
+        .filter_map(|line| line.split(' ').next().filter(|own| !own.is_empty()))
+    {
+        let lab = Lab::new("");
+        lab.stdout(&format!("init {name}"));
+        let Output { code, stderr, .. } = lab.pipe(&format!("check pipelines/{name}.toml"));
+        assert!(
+            code == Some(0) || stderr.contains("--set") && !stderr.contains("cannot read"),
+            "{stderr}"
+        );
+    }
+}
+
+#[test]
+fn without_the_worker_a_network_is_refused_before_anything_runs() {
+    let lab = Lab::new(NETWORK);
+    lab.write_crawl(2, 10, 0);
+    lab.shell("install -D $0 bin/pipe");
+    let output = installed(&lab, "run m.toml");
+    assert_eq!(output.code, Some(2));
+    assert_snapshot!(output.stderr);
+    assert!(!lab.path(".pipe/v1/records").exists());
+    assert_eq!(installed(&lab, "run m.toml features").code, Some(0));
+    assert!(installed(&lab, "doctor").stdout.contains("FAULT: networks need the worker"));
+}
+
+#[cfg(feature = "torch")]
+#[test]
+fn the_worker_takes_the_pytorch_of_its_own_environment_if_that_fits() {
+    let lab = Lab::new("");
+    lab.shell(
+        "install -D $0 bin/pipe; cp $0-torch bin; mkdir -p lib/python3.9/site-packages/torch/lib",
+    );
+    let doctor = |version: &str| {
+        lab.write(
+            "lib/python3.9/site-packages/torch/version.py",
+            format!("__version__ = '{version}'"),
+        );
+        installed(&lab, "doctor")
+    };
+    let empty = doctor("2.11.0+cpu");
+    assert!(
+        empty.code == Some(1)
+            && empty.stdout.contains("pip install --force-reinstall torch==2.11.0")
+    );
+    // That of the build is next in line.
+    let other = doctor("2.4.1").stdout;
+    assert!(other.contains(", precision ") && !other.contains("2.4.1"), "{other}");
+}
+
+#[cfg(feature = "torch")]
+#[test]
+fn a_models_record_and_output_alone_let_a_laptop_redo_the_metrics() {
+    let (server, laptop) = (Lab::new(NETWORK), Lab::new(NETWORK));
+    [&server, &laptop].iter().for_each(|lab| lab.write_crawl(2, 10, 0));
+    let run = server.run("m.toml");
+    let [key, output] = ["key", "output"].map(|own| run.node("model")[own].as_str().unwrap());
+    laptop.shell("install -D $0 bin/pipe");
+    server.shell(&format!(
+        "cp -r --parents .pipe/v1/records/{key}.json .pipe/v1/blobs/{output} {}",
+        laptop.path("").display()
+    ));
+    let log = installed(&laptop, "run m.toml --out out").stderr;
+    assert!(log.contains("ran     score") && !log.contains("model"), "{log}");
+    assert_eq!(laptop.read("out/results.csv"), server.read("out/results.csv"));
+}
+
+#[test]
+fn a_copy_of_a_cache_is_valid_as_it_is() {
+    let lab = Lab::new(OVERHEADS);
+    lab.run("m.toml");
+    lab.shell("cp -r .pipe copy; rm -rf .pipe");
+    assert_eq!(lab.run("m.toml --cache copy").ran(), NOTHING);
+}
+
+/// Only root can act as other users. Anyone else sees to the permissions.
+#[test]
+fn a_labs_cache_serves_each_of_its_users_whatever_their_umask() {
+    let lab = Lab::new(OVERHEADS);
+    lab.shell("install $0 pipe; chmod 777 .; chmod 644 m.toml; mkdir -m 2770 shared");
+    let folder = lab.path("shared").metadata().unwrap();
+    let as_user = |user: u32, words: &str| {
+        let mut command = lab.command_of("sh".as_ref(), "-c");
+        command.arg(format!("umask 077; ./pipe {words} --cache shared"));
+        if folder.uid() == 0 {
+            command.uid(user).gid(folder.gid());
+        }
+        let output = Output::from(command.output().unwrap());
+        assert_eq!(output.code, Some(0), "{}", output.stderr);
+        output.stdout
+    };
+    as_user(60_001, "run m.toml --out first");
+    assert!(
+        as_user(60_002, "run m.toml --out second --set defense.tamaraw.pad_multiple=7")
+            .contains("3 ran, 3 cached")
+    );
+    lab.shell(r#"[ -z "$(find shared -type d ! -perm -2070 -o -perm -0001)" ]"#);
+    assert!(as_user(60_002, "cache gc --max-size 0").contains("kept 0 outputs"));
+}
