@@ -2,11 +2,13 @@
 
     peers.py STAGE INPUT_FOLDER...
 
-prints the seconds from the inputs' files to the result in memory, or null if there is no peer.
+prints the seconds from the inputs' files to a file of the result, or null if there is no peer.
 """
 
 import json
+import pickle
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -232,8 +234,9 @@ def main() -> None:
     # The best of several where that is quick, since the first call also imports.
     while peer and len(seconds) < 3 and sum(seconds) < 1:
         start = time.perf_counter()
-        peer(*map(Path, sys.argv[2:]))
-        seconds.append(time.perf_counter() - start)
+        with tempfile.TemporaryFile() as file:
+            pickle.dump(peer(*map(Path, sys.argv[2:])), file, protocol=5)
+            seconds.append(time.perf_counter() - start)
     print(json.dumps(min(seconds, default=None)))
 
 

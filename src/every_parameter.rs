@@ -15,7 +15,7 @@ fn samples(ty: &Type) -> Vec<Value> {
             all.map(|n| if *whole { json!(n as u64) } else { json!(n) }).collect()
         }
         Type::Text => {
-            let texts = "2006-05-01 2006-05-02 gbk latin1 ::1 ::2 (?<site>a) (?<site>b) \
+            let texts = "2006-05-01 2006-05-02 2006-05-03 gbk latin1 ::1 ::2 (?<site>a) (?<site>b) \
                          02eNpjYEAHjIyMMGbHZQcUGotaINFgD+cDAJbsA/s=";
             texts.split(' ').map(Value::from).collect()
         }

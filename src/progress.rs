@@ -1,15 +1,16 @@
 //! News of a run, on stderr: bars in a terminal, and plain lines in a log.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard};
-use std::time::Duration;
+use std::fmt::Write;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
 
-use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressState, ProgressStyle};
 use pipe_engine::{Event, NodeId, Observer, Outcome, Plan};
 
 use crate::terminal;
 
-const NODE: &str = "{spinner} {prefix}\n  {bar:20} {percent:>3}%  {eta} left  {wide_msg}";
+const NODE: &str = "{spinner} {prefix}\n  {bar:20} {percent:>3}%  {left}  {wide_msg}";
 const STARTING: &str = "{spinner} {prefix}  {elapsed}  {wide_msg}";
 const ALL: &str = "{pos}/{len} nodes  {elapsed}";
 
@@ -17,7 +18,21 @@ pub struct Progress<'a> {
     plan: &'a Plan,
     screen: MultiProgress,
     all: ProgressBar,
-    running: Mutex<HashMap<NodeId, ProgressBar>>,
+    running: Mutex<HashMap<NodeId, Running>>,
+}
+
+#[derive(Clone)]
+struct Running {
+    bar: ProgressBar,
+    /// When it first said how far it had come, and how far that was. It may have resumed.
+    first: Arc<OnceLock<(Instant, u64)>>,
+}
+
+/// At the mean pace so far. indicatif follows the latest, which a pause for validation makes days.
+fn time_left(first: &OnceLock<(Instant, u64)>, done: u64, total: Option<u64>) -> Option<String> {
+    let &(since, start) = first.get().filter(|(_, start)| *start < done)?;
+    let left = since.elapsed().mul_f64(total?.saturating_sub(done) as f64 / (done - start) as f64);
+    Some(format!("{:#} left", HumanDuration(left)))
 }
 
 impl<'a> Progress<'a> {
@@ -36,7 +51,7 @@ impl<'a> Progress<'a> {
         }
     }
 
-    fn running(&self) -> MutexGuard<'_, HashMap<NodeId, ProgressBar>> {
+    fn running(&self) -> MutexGuard<'_, HashMap<NodeId, Running>> {
         self.running.lock().expect("nothing panics under this lock")
     }
 
@@ -60,22 +75,26 @@ impl Observer for Progress<'_> {
         let bar = ProgressBar::no_length().with_style(style(STARTING)).with_prefix(name);
         let bar = self.screen.insert_before(&self.all, bar);
         self.keep_moving(&bar);
-        self.running().insert(node, bar);
+        self.running().insert(node, Running { bar, first: Arc::default() });
     }
 
     fn heard(&self, node: NodeId, event: &Event) {
-        let bar = self.running()[&node].clone();
+        let Running { bar, first } = self.running()[&node].clone();
         match event {
             Event::Progress(progress) => {
-                if bar.length().is_none() {
-                    bar.set_style(style(NODE));
-                    bar.reset_eta();
+                if first.set((Instant::now(), progress.done as u64)).is_ok() {
+                    let left = move |state: &ProgressState, text: &mut dyn Write| {
+                        let left = time_left(&first, state.pos(), state.len());
+                        text.write_str(&left.unwrap_or_default()).ok();
+                    };
+                    bar.set_style(style(NODE).with_key("left", left));
                 }
                 bar.set_length(progress.total as u64);
                 bar.set_position(progress.done as u64);
             }
             Event::Milestone(news) if self.screen.is_hidden() => {
-                let left = bar.length().map(|_| format!("; {:#} left", HumanDuration(bar.eta())));
+                let left =
+                    time_left(&first, bar.position(), bar.length()).map(|left| format!("; {left}"));
                 self.log("running", node, &format!(": {news}{}", left.unwrap_or_default()));
             }
             Event::Milestone(news) | Event::Printed(news) => bar.set_message(terminal::plain(news)),
@@ -84,7 +103,7 @@ impl Observer for Progress<'_> {
     }
 
     fn ended(&self, node: NodeId, outcome: &Outcome) {
-        if let Some(bar) = self.running().remove(&node) {
+        if let Some(Running { bar, .. }) = self.running().remove(&node) {
             bar.finish_and_clear();
             self.screen.remove(&bar);
         }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use itertools::Itertools;
 
-use crate::lab::{Lab, NOTHING, OVERHEADS, PROJECT, Run};
+use crate::lab::{Lab, NOTHING, OVERHEADS, Output, PROJECT, Run};
 
 /// The crates whose digests an edit to a copy of the sources changes, with the old and the new.
 fn changed_by(file: &str, added: &str) -> Vec<(&'static str, String, String)> {
@@ -40,19 +40,9 @@ fn only_the_edited_crates_nodes_rerun_unless_old_code_is_accepted() {
     let [(_, old, new)] = &changed_by("stages/traffic/src/lib.rs", "// An edit.\n")[..] else {
         panic!()
     };
-    let mut sed = Command::new("sh");
-    sed.args([
-        "-c",
-        r#"LC_ALL=C sed "$0" "$1" > rebuilt && chmod +x rebuilt"#,
-        &format!("s/{old}/{new}/g"),
-    ]);
-    assert!(
-        sed.arg(env!("CARGO_BIN_EXE_pipe")).current_dir(lab.path("")).status().unwrap().success()
-    );
+    lab.shell(&format!("LC_ALL=C sed s/{old}/{new}/g $0 > rebuilt; chmod +x rebuilt"));
     let rebuilt = |words: &str| {
-        let mut command = Command::new(lab.path("rebuilt"));
-        command.args(words.split(' ')).current_dir(lab.path("")).env_remove("PIPE_CACHE");
-        String::from_utf8(command.output().unwrap().stdout).unwrap()
+        Output::from(lab.command_of(&lab.path("rebuilt"), words).output().unwrap()).stdout
     };
     let run = |options: &str| {
         Run(serde_json::from_str(&rebuilt(&format!("run m.toml --json{options}"))).unwrap())

@@ -98,8 +98,10 @@ fn the_benchmark_takes_one_more_defense_in_one_line_and_plots_the_strongest_atta
     for defense in ["none", "front", "mine"] {
         let all = ["var-cnn", "df", "tik-tok", "rf", "k-fp", "cumul"]
             .map(|attack| lab.result(&format!("{defense},{attack},attack,accuracy")));
-        let best = all.into_iter().fold(0.0, f64::max).to_string();
-        let is_best = |row: &str| row.contains(defense) && row.split(',').any(|own| own == best);
+        let best = all.into_iter().fold(0.0, f64::max);
+        let is_best =
+            |row: &str| row.contains(defense) && row.split(',').any(|own| own.parse() == Ok(best));
         assert!(plotted.lines().any(is_best), "{best} in {plotted}");
     }
+    assert!(!plotted.contains(",,"), "a point lacks its attack: {plotted}");
 }

@@ -1,7 +1,7 @@
 //! The numbers that an attack sees of each sample.
 
-use std::borrow::Borrow;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use arrow_array::types::{Float32Type, UInt32Type};
@@ -76,7 +76,7 @@ pub struct Features {
     pub shape: Shape,
     /// How they were made. A model takes no features that were made otherwise than its own.
     pub recipe: Recipe,
-    table: Table,
+    table: Arc<Table>,
 }
 
 impl Artifact for Features {
@@ -84,7 +84,7 @@ impl Artifact for Features {
 
     fn open(folder: &Path) -> Result<Self> {
         let (table, Header { synthetic, recipe, shape }) = Table::open(&folder.join(FILE))?;
-        let samples = Samples::read(&table, synthetic);
+        let samples = Samples::of(&table, synthetic);
         Ok(Self { samples, shape, recipe, table })
     }
 }
@@ -114,7 +114,7 @@ impl Features {
         entries: impl Fn(usize) -> (Vec<u32>, Vec<f32>) + Sync,
     ) -> Result<()> {
         let header = Header { synthetic: samples.synthetic, recipe: job.recipe().clone(), shape };
-        let row = |row| Ok(Some((&samples[row], entries(row))));
+        let row = |row| Ok(Some((samples.at(row), entries(row))));
         table::write_parallel(&job.out().join(FILE), &header, job, samples.len(), row)
     }
 
@@ -138,27 +138,27 @@ impl Features {
     ) -> Result<()> {
         let synthetic = samples.synthetic;
         let header = Header { synthetic, recipe: job.recipe().clone(), shape };
-        let row = |row| Ok(Some((&samples[row], values(row))));
+        let row = |row| Ok(Some((samples.at(row), values(row))));
         table::write_parallel(&job.out().join(FILE), &header, job, samples.len(), row)
     }
 }
 
-impl<S: Borrow<Sample>> Row for (S, Vec<f32>) {
+impl Row for (Sample, Vec<f32>) {
     const BATCH: usize = table::LONG_ROWS;
 
     fn columns(rows: &[Self]) -> Vec<Column> {
-        let mut columns = Sample::columns(rows.iter().map(|(sample, _)| sample.borrow()));
+        let mut columns = Sample::columns(rows.iter().map(|(sample, _)| sample));
         let values = rows.iter().map(|(_, values)| &values[..]);
         columns.push(table::slices::<Float32Type>("values", values));
         columns
     }
 }
 
-impl Row for (&Sample, (Vec<u32>, Vec<f32>)) {
+impl Row for (Sample, (Vec<u32>, Vec<f32>)) {
     const BATCH: usize = table::SHORT_ROWS;
 
     fn columns(rows: &[Self]) -> Vec<Column> {
-        let mut columns = Sample::columns(rows.iter().map(|(sample, _)| *sample));
+        let mut columns = Sample::columns(rows.iter().map(|(sample, _)| sample));
         let entries = || rows.iter().map(|(_, entries)| entries);
         columns.push(table::slices::<UInt32Type>("columns", entries().map(|own| &own.0[..])));
         columns.push(table::slices::<Float32Type>("values", entries().map(|own| &own.1[..])));

@@ -55,7 +55,7 @@ pub struct Predictions {
     pub subjects: Vec<Subject>,
     /// What the models have to say of themselves, such as their training curves.
     pub findings: Metrics,
-    table: Table,
+    table: Arc<Table>,
 }
 
 impl Artifact for Predictions {
@@ -64,7 +64,7 @@ impl Artifact for Predictions {
 
     fn open(folder: &Path) -> Result<Self> {
         let (table, Header { synthetic, classes, subjects }) = Table::open(&folder.join(FILE))?;
-        let samples = Samples::read(&table, synthetic);
+        let samples = Samples::of(&table, synthetic);
         Ok(Self { samples, classes, subjects, findings: Metrics::open(folder)?, table })
     }
 }

@@ -146,7 +146,7 @@ pub struct Queries {
     pub log: Log,
     /// Each user's rows.
     pub rows: Vec<Range<usize>>,
-    table: Table,
+    table: Arc<Table>,
 }
 
 impl Artifact for Queries {
@@ -158,7 +158,7 @@ impl Artifact for Queries {
         table.numbers::<UInt32Type>("user").for_each(|user| counts[user as usize] += 1);
         let rows =
             counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count)..*end));
-        Ok(Self { samples: Samples::read(&table, log.synthetic), rows: rows.collect(), log, table })
+        Ok(Self { samples: Samples::of(&table, log.synthetic), rows: rows.collect(), log, table })
     }
 }
 
@@ -182,7 +182,7 @@ impl Queries {
         let decoy = provenance.map(|provenance| Decoy { burst: code("mode") == 2, provenance });
         let query =
             Query { user: user as u32, time: self.time(row), text: self.text(row).into(), decoy };
-        (self.samples[row].clone(), query)
+        (self.samples.at(row), query)
     }
 
     /// A user's rows from `start` up to but not including `end`.

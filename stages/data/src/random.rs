@@ -4,6 +4,7 @@ use std::f64::consts::TAU;
 
 use pipe_engine::Stage;
 use rand::{RngExt, SeedableRng};
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -33,9 +34,27 @@ impl Random {
         Rng::from_seed(hasher.finalize().into())
     }
 
-    /// Shuffles by a draw for each item's `subject`, so that no item's rank depends on the others.
-    pub fn shuffle<S: Stage, T>(&self, items: &mut [T], subject: impl Fn(&T) -> String) {
-        items.sort_by_cached_key(|item| self.rng::<S>(&subject(item)).random::<u64>());
+    /// A draw for the `subject` of each number below `count`. Sorting by those shuffles, and no
+    /// item's rank depends on the others.
+    pub fn ranks<S: Stage>(
+        &self,
+        count: usize,
+        subject: impl Fn(usize) -> String + Sync,
+    ) -> Vec<u64> {
+        let numbers = (0..count).into_par_iter().with_min_len(512);
+        numbers.map(|number| self.rng::<S>(&subject(number)).random()).collect()
+    }
+
+    /// Sorts `items` by such draws.
+    pub fn shuffle<S: Stage, T: Clone + Sync>(
+        &self,
+        items: &mut [T],
+        subject: impl Fn(&T) -> String + Sync,
+    ) {
+        let ranks = self.ranks::<S>(items.len(), |place| subject(&items[place]));
+        let mut ranked = Vec::from_iter(ranks.into_iter().zip(items.iter().cloned()));
+        ranked.sort_by_key(|&(rank, _)| rank);
+        items.iter_mut().zip(ranked).for_each(|(item, (_, own))| *item = own);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::Deref;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail};
 use arrow_array::StringArray;
@@ -50,6 +50,10 @@ impl Sample {
         self.id.rsplit_once('@').map_or(&self.id, |(_, hash)| hash)
     }
 
+    fn stored((id, class): (Option<&str>, Option<&str>)) -> Self {
+        Self { id: id.unwrap_or_default().into(), class: class.map(Name::from) }
+    }
+
     pub(crate) fn columns<'a>(samples: impl Iterator<Item = &'a Self> + Clone) -> Vec<Column> {
         let ids = StringArray::from_iter_values(samples.clone().map(|sample| &sample.id));
         let classes: StringArray = samples.map(|sample| sample.class.as_deref()).collect();
@@ -57,21 +61,33 @@ impl Sample {
     }
 }
 
-/// The samples of an artifact, one for each of its rows.
+/// The samples of an artifact, one for each of its rows. They are read once they are used as a slice.
 #[derive(Clone, Debug)]
 pub struct Samples {
     /// Whether they were simulated. Reports must say so.
     pub synthetic: bool,
-    rows: Vec<Sample>,
+    table: Arc<Table>,
+    rows: OnceLock<Vec<Sample>>,
 }
 
 impl Samples {
-    pub(crate) fn read(table: &Table, synthetic: bool) -> Self {
-        let mut rows = Vec::with_capacity(table.len());
-        for (id, class) in table.texts("id").zip(table.texts("class")) {
-            rows.push(Sample { id: id.unwrap_or_default().into(), class: class.map(Name::from) });
-        }
-        Self { synthetic, rows }
+    pub(crate) fn of(table: &Arc<Table>, synthetic: bool) -> Self {
+        Self { synthetic, table: table.clone(), rows: OnceLock::new() }
+    }
+
+    /// How many there are.
+    #[expect(clippy::len_without_is_empty, reason = "no artifact is empty")]
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    /// One of them, without reading the others.
+    pub fn at(&self, row: usize) -> Sample {
+        Sample::stored((self.table.text("id", row), self.table.text("class", row)))
+    }
+
+    fn stored(&self) -> impl Iterator<Item = (Option<&str>, Option<&str>)> {
+        self.table.texts("id").zip(self.table.texts("class"))
     }
 
     /// Those of whatever artifact is in `folder`, if it is one that has any.
@@ -79,7 +95,7 @@ impl Samples {
         let files = ["traces", "queries", "features", "samples", "predictions"].into_iter();
         let mut tables = files.map(|name| Table::open(&folder.join(name).with_extension("arrow")));
         let (table, Header { synthetic }) = tables.find_map(Result::ok)?;
-        table.has("id").then(|| Self::read(&table, synthetic))
+        table.has("id").then(|| Self::of(&table, synthetic))
     }
 
     /// The rows of each monitored site, and then those of the unmonitored pages.
@@ -97,9 +113,9 @@ impl Samples {
     /// Fails unless `other` has these very samples. `edges` names the two for the message.
     pub fn ensure_same(&self, other: &Self, edges: [&str; 2]) -> Result<()> {
         let [ours, theirs] = edges;
-        let difference = match self.iter().zip(other.iter()).find(|(a, b)| a != b) {
+        let difference = match self.stored().zip(other.stored()).find(|(a, b)| a != b) {
             _ if self.len() != other.len() => format!("{} against {}", self.len(), other.len()),
-            Some((a, b)) => format!("{} against {}", a.id, b.id),
+            Some((a, b)) => format!("{} against {}", Sample::stored(a).id, Sample::stored(b).id),
             None => return Ok(()),
         };
         bail!("`{ours}` and `{theirs}` hold different samples: {difference}")
@@ -110,7 +126,11 @@ impl Deref for Samples {
     type Target = [Sample];
 
     fn deref(&self) -> &[Sample] {
-        &self.rows
+        self.rows.get_or_init(|| {
+            let mut rows = Vec::with_capacity(self.len());
+            rows.extend(self.stored().map(Sample::stored));
+            rows
+        })
     }
 }
 

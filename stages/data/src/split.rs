@@ -79,7 +79,7 @@ impl Artifact for Split {
             test: rows("test", problem),
         };
         Ok(Self {
-            samples: Samples::read(&samples, synthetic),
+            samples: Samples::of(&samples, synthetic),
             problems: (0..problems.len()).map(problem).collect(),
             subjects,
             parts,

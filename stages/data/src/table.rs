@@ -136,12 +136,12 @@ pub(crate) struct Table {
 
 impl Table {
     /// Opens a file, and returns its header too.
-    pub fn open<H: DeserializeOwned>(path: &Path) -> Result<(Self, H)> {
+    pub fn open<H: DeserializeOwned>(path: &Path) -> Result<(Arc<Self>, H)> {
         Self::decode(Mapping::open(path)?)
             .with_context(|| format!("cannot read {}", path.display()))
     }
 
-    fn decode<H: DeserializeOwned>(mut mapping: Mapping) -> Result<(Self, H)> {
+    fn decode<H: DeserializeOwned>(mut mapping: Mapping) -> Result<(Arc<Self>, H)> {
         let file = mapping.bytes();
         let (body, trailer) = file.split_last_chunk().context("it is too short")?;
         let footer = body.len().checked_sub(read_footer_length(*trailer)?);
@@ -161,7 +161,7 @@ impl Table {
                 mapping.add_part(length);
             }
         }
-        Ok((Self { batches, starts, mapping }, header))
+        Ok((Self { batches, starts, mapping }.into(), header))
     }
 
     pub fn len(&self) -> usize {

@@ -91,7 +91,7 @@ impl Need {
 pub struct Traces {
     /// One for each trace.
     pub samples: Samples,
-    table: Table,
+    table: Arc<Table>,
 }
 
 impl Artifact for Traces {
@@ -100,7 +100,7 @@ impl Artifact for Traces {
 
     fn open(folder: &Path) -> Result<Self> {
         let (table, Header { synthetic }) = Table::open(&folder.join(FILE))?;
-        let samples = Samples::read(&table, synthetic);
+        let samples = Samples::of(&table, synthetic);
         Ok(Self { samples, table })
     }
 }
@@ -108,8 +108,7 @@ impl Artifact for Traces {
 impl Traces {
     /// The cells in this row.
     pub fn cells(&self, row: usize) -> Vec<Cell> {
-        let times = self.table.slice::<Int64Type>("time_ns", row);
-        let signs = self.table.slice::<Int8Type>("direction", row);
+        let (times, signs) = self.observed(row);
         let cell = |time, sign: i8| Cell::real(time, Direction::of_sign(sign > 0));
         let mut cells: Vec<_> = match times.is_empty() {
             true => signs.iter().map(|&sign| cell(0, sign)).collect(),
@@ -121,6 +120,14 @@ impl Traces {
         let sizes = self.table.slice::<UInt32Type>("size", row);
         cells.iter_mut().zip(sizes).for_each(|(cell, &size)| cell.size = size);
         cells
+    }
+
+    /// Their times, if they have any, and their directions' signs, as they are stored.
+    pub fn observed(&self, row: usize) -> (&[i64], &[i8]) {
+        (
+            self.table.slice::<Int64Type>("time_ns", row),
+            self.table.slice::<Int8Type>("direction", row),
+        )
     }
 
     /// How many they are.
@@ -146,7 +153,7 @@ impl Traces {
 
     /// The whole of this row.
     pub fn trace(&self, row: usize) -> Trace {
-        Trace { sample: self.samples[row].clone(), cells: self.cells(row), facts: self.facts(row) }
+        Trace { sample: self.samples.at(row), cells: self.cells(row), facts: self.facts(row) }
     }
 
     /// Fails unless every trace meets these needs.
@@ -157,7 +164,7 @@ impl Traces {
 
     /// Fails unless this row does.
     pub fn check(&self, row: usize, needs: &[Need]) -> Result<()> {
-        let (facts, length, id) = (self.facts(row), self.length(row), &self.samples[row].id);
+        let (facts, length) = (self.facts(row), self.length(row));
         for need in needs {
             match *need {
                 Need::Times => {
@@ -165,8 +172,9 @@ impl Traces {
                 }
                 Need::Cells(count) => ensure!(
                     !facts.cut || count <= length,
-                    "it needs more of trace {id}, which was cut at {length} cells; `whole = true` in \
-                     `traffic.load` takes such traces as they are"
+                    "it needs more of trace {}, which was cut at {length} cells; `whole = true` in \
+                     `traffic.load` takes such traces as they are",
+                    self.samples.at(row).id
                 ),
                 Need::NoSizes => ensure!(
                     !self.has_sizes(row),

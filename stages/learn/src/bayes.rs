@@ -1,6 +1,6 @@
 //! `learn.naive-bayes`.
 
-use std::f64::consts::SQRT_2;
+use std::f64::consts::{SQRT_2, TAU};
 
 use anyhow::Result;
 use itertools::{Itertools, izip};
@@ -19,6 +19,9 @@ use crate::logistic::softmax;
 use crate::rows::{Answers, Classes, Labelled, Rows, predicts};
 use crate::tree::Ranked;
 use crate::zero_r::Priors;
+
+/// WEKA's least chance of a bin.
+const LEAST: f64 = 1e-75;
 
 /// WEKA's naive Bayes: each column is a normal distribution over bins, even where it is a word's 0
 /// or 1. A word in under 3% of a class's rows is then almost no evidence.
@@ -106,16 +109,55 @@ fn binned(value: f32, width: f64) -> f64 {
 fn likelihood(value: f32, width: f64, [mean, deviation]: [f64; 2]) -> f64 {
     let below =
         |edge: f64| libm::erfc((mean - binned(value, width) - edge) / deviation / SQRT_2) / 2.0;
-    (below(width / 2.0) - below(-width / 2.0)).max(1e-75)
+    (below(width / 2.0) - below(-width / 2.0)).max(LEAST)
+}
+
+/// One class's distribution in one column, in units of its deviation.
+struct Standard {
+    normal: [f64; 2],
+    sharpness: f64,
+    /// The logarithm of the chance of a narrow bin at the mean.
+    peak: f64,
+}
+
+impl Standard {
+    fn new(width: f64, normal: [f64; 2]) -> Self {
+        Self { normal, sharpness: normal[1].recip(), peak: (width / normal[1] / TAU.sqrt()).ln() }
+    }
+
+    /// The logarithm of [`likelihood`], by a series where the bin is narrow. Far above the mean WEKA's
+    /// two terms both round to 1, and far below it they are under its least.
+    #[inline]
+    fn log_likelihood(&self, [value, bin]: [f64; 2], width: f64) -> f64 {
+        let (z, h) = ((bin - self.normal[0]) * self.sharpness, width * self.sharpness);
+        if z - h / 2.0 > 8.5 || z + h / 2.0 < -19.0 {
+            LEAST.ln()
+        } else if z < 6.0 && h * (z.abs() + 2.0) < 1.0 {
+            let (z2, h2) = (z * z, h * h);
+            let curved = h2 * ((z2 - 1.0) / 24.0 - h2 * (z2 * z2 + 4.0 * z2 - 2.0) / 2880.0);
+            (self.peak - z2 / 2.0 + curved).max(LEAST.ln())
+        } else {
+            likelihood(value as f32, width, self.normal).ln()
+        }
+    }
 }
 
 impl Model {
     /// Every column counts, so each row starts from the score of a row of zeros.
     fn answers(&self, rows: &Rows) -> Answers {
         let classes = self.priors.0.len();
+        let standards = self
+            .normals
+            .iter()
+            .enumerate()
+            .map(|(n, &own)| Standard::new(self.widths[n / classes], own));
+        let standards = standards.collect_vec();
         let logs = |column: usize, value: f32| {
-            let normals = self.normals[column * classes..][..classes].iter();
-            normals.map(move |&normal| likelihood(value, self.widths[column], normal).ln())
+            let width = self.widths[column];
+            let value = [value.into(), binned(value, width)];
+            standards[column * classes..][..classes]
+                .iter()
+                .map(move |own| own.log_likelihood(value, width))
         };
         let zeros = (0..rows.nfeatures()).flat_map(|column| logs(column, 0.0)).collect_vec();
         let mut blank = self.priors.0.iter().map(|prior| prior.ln()).collect_vec();
@@ -153,6 +195,19 @@ impl Stored for Model {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_shortcuts_give_the_same_logarithm() {
+        for (width, step) in itertools::iproduct!([0.001, 0.05, 0.2, 0.45, 2.0], -300..150) {
+            let (value, normal) = (step as f32 / 10.0, [0.3, 1.1]);
+            let ours = Standard::new(width, normal)
+                .log_likelihood([value.into(), binned(value, width)], width);
+            assert!(
+                (ours - likelihood(value, width, normal).ln()).abs() < 2e-5,
+                "{value} in {width}"
+            );
+        }
+    }
 
     #[test]
     fn a_words_likelihoods_follow_from_its_share() {

@@ -11,6 +11,7 @@ mod learner;
 mod logistic;
 mod matrix;
 mod preparation;
+mod product;
 mod rows;
 mod run;
 mod scaling;

@@ -51,7 +51,10 @@ pub struct VarCnn {
 #[serde(rename_all = "kebab-case")]
 enum Preset {
     /// More accurate on few traces, and sooner.
-    #[schemars(extend("x-sets" = { "schedule": "one-cycle", "epochs": 40, "width": 32 }))]
+    #[schemars(extend("x-sets" = {
+        "width": 32, "dropout": 0.2, "l2": 0.0001, "jumps": 3, "longest_jump": 8,
+        "schedule": "one-cycle", "epochs": 48, "batch_size": 32,
+    }))]
     Strong,
 }
 

@@ -202,7 +202,8 @@ impl Select {
         let all = &queries.rows[user];
         let mut rows = all.clone().collect_vec();
         if let Some(most) = self.per_user.filter(|&most| most < rows.len()) {
-            self.random.shuffle::<Self, _>(&mut rows, |&row| queries.samples[row].id.to_string());
+            self.random
+                .shuffle::<Self, _>(&mut rows, |&row| queries.samples.at(row).id.to_string());
             rows.sort_by_key(|&row| row != all.start && row + 1 != all.end);
             rows.truncate(most);
             rows.sort_unstable();

@@ -88,7 +88,12 @@ impl Stage for Select {
 }
 
 impl Select {
-    fn keep<T>(&self, items: &mut Vec<T>, count: Option<usize>, subject: impl Fn(&T) -> String) {
+    fn keep<T: Clone + Sync>(
+        &self,
+        items: &mut Vec<T>,
+        count: Option<usize>,
+        subject: impl Fn(&T) -> String + Sync,
+    ) {
         let Some(count) = count else { return };
         if self.shuffle {
             self.random.shuffle::<Self, _>(items, subject);

@@ -3,12 +3,13 @@
 use anyhow::Result;
 use pipe_data::{Random, Split, Traces};
 use pipe_engine::{Input, Invalid, Job, Shortage, Stage};
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use super::pages::Pages;
-use super::{check_fractions, problem, share, tested};
+use super::{check_fractions, problem, ranks, share, tested};
 
 /// Several splits of the same traces, each with every class in proportion. Metrics pool them.
 #[serde_inline_default]
@@ -72,7 +73,7 @@ impl Stage for Folds {
             (None, _) => {}
         }
         let mut classes: Vec<_> = sites.into_values().chain([pages]).collect();
-        let problems = (0..self.folds).map(|fold| {
+        let parts = (0..self.folds).map(|fold| {
             let (mut pool, mut test) = (Vec::new(), Vec::new());
             for rows in &mut classes {
                 if fold == 0 || self.test.is_some() {
@@ -89,8 +90,11 @@ impl Stage for Folds {
                     if is_tested { test.push(row) } else { pool.push(row) }
                 }
             }
-            problem::<Self>(samples, pool, test, self.validation, &self.random)
+            (pool, test)
         });
+        let (parts, ranks) = (Vec::from_iter(parts), ranks::<Self>(samples, &self.random));
+        let problems =
+            parts.into_par_iter().map(|(pool, test)| problem(&ranks, pool, test, self.validation));
         let problems = problems.collect::<Result<_>>()?;
         units.write(job, problems)
     }

@@ -18,15 +18,20 @@ fn share(count: usize, fraction: f64) -> usize {
     (count as f64 * fraction + 1e-6) as usize
 }
 
+/// Each sample's rank in any pool.
+fn ranks<S: Stage>(samples: &Samples, random: &Random) -> Vec<u64> {
+    let samples = &samples[..];
+    random.ranks::<S>(samples.len(), |row| format!("pool {}", samples[row].id))
+}
+
 /// Shuffles the `pool` of all classes, and sets its end aside for validation, as Var-CNN does.
-fn problem<S: Stage>(
-    samples: &Samples,
+fn problem(
+    ranks: &[u64],
     mut pool: Vec<usize>,
     mut test: Vec<usize>,
     validation: f64,
-    random: &Random,
 ) -> Result<Problem> {
-    random.shuffle::<S, _>(&mut pool, |&row| format!("pool {}", samples[row].id));
+    pool.sort_unstable_by_key(|&row| (ranks[row], row));
     test.sort_unstable();
     let (train, validation) = pool.split_at(share(pool.len(), 1.0 - validation));
     ensure!(!train.is_empty(), "no trace is left for training");

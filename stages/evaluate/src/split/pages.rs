@@ -1,11 +1,10 @@
 //! What a split of traces deals out: each subpage with all its visits, and each other trace alone.
 
-use std::collections::{HashMap, HashSet};
-
 use anyhow::Result;
 use indexmap::IndexMap;
 use pipe_data::{Problem, Samples, Split, Traces};
 use pipe_engine::Job;
+use rustc_hash::FxHashMap;
 
 pub struct Pages {
     pub samples: Samples,
@@ -15,7 +14,7 @@ pub struct Pages {
 
 impl Pages {
     pub fn new(traces: Traces) -> Self {
-        let mut firsts = HashMap::new();
+        let mut firsts = FxHashMap::default();
         let leaders = traces.samples.iter().enumerate().map(|(row, sample)| {
             let page = traces.facts(row).page;
             page.map_or(row, |page| *firsts.entry((sample.class.clone(), page)).or_insert(row))
@@ -55,10 +54,14 @@ impl Pages {
 
 /// Writes a split of traces, and warns of copies on both its sides.
 pub fn write(job: &Job, samples: Samples, problems: Vec<Problem>) -> Result<()> {
-    let content = |row: &u32| samples[*row as usize].content();
+    let mut firsts = FxHashMap::default();
+    let twins =
+        samples.iter().enumerate().map(|(row, own)| *firsts.entry(own.content()).or_insert(row));
+    let twins = Vec::from_iter(twins);
     let copies = problems.iter().map(|Problem { train, validation, test }| {
-        let seen: HashSet<_> = train.iter().chain(validation).map(content).collect();
-        test.iter().filter(|row| seen.contains(content(row))).count()
+        let mut is_seen = vec![false; twins.len()];
+        train.iter().chain(validation).for_each(|&row| is_seen[twins[row as usize]] = true);
+        test.iter().filter(|&&row| is_seen[twins[row as usize]]).count()
     });
     if let copies @ 1.. = copies.sum::<usize>() {
         let tested: usize = problems.iter().map(|problem| problem.test.len()).sum();

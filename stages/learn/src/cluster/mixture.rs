@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use crate::logistic::softmax;
 use crate::matrix::Row;
+use crate::product::{BLOCK, Block};
 use crate::rows::Rows;
 
 const K_MEANS_ROUNDS: usize = 500;
@@ -58,8 +59,8 @@ impl Mixture {
     }
 
     /// The row's log density in each cluster, times the cluster's share.
-    fn score(&self, row: Row, scores: &mut Vec<f64>) {
-        scores.clone_from(&self.blanks);
+    fn score(&self, row: Row, scores: &mut [f64]) {
+        scores.copy_from_slice(&self.blanks);
         for (column, value) in row.entries() {
             let (first, value) = (column * self.blanks.len(), f64::from(value));
             for (score, mean, precision) in
@@ -72,16 +73,29 @@ impl Mixture {
 
     /// Each row's best cluster, the first on a tie, with its score.
     pub fn assign(&self, rows: &Rows) -> Vec<(usize, f64)> {
-        let mut scores = Vec::new();
-        let best = rows.iter().map(|row| {
-            self.score(row, &mut scores);
-            scores
-                .iter()
-                .copied()
-                .enumerate()
-                .reduce(|best, next| if next.1 > best.1 { next } else { best })
+        let best = |scores: &[f64]| {
+            let all = scores.iter().copied().enumerate();
+            all.reduce(|best, next| if next.1 > best.1 { next } else { best }).unwrap_or_default()
+        };
+        let are_centres = self.precisions.iter().all(|&own| own == 1.0);
+        let blocks = (0..rows.nsamples()).into_par_iter().step_by(BLOCK).flat_map_iter(|start| {
+            let span = start..rows.nsamples().min(start + BLOCK);
+            let mut scores = self.blanks.repeat(span.len());
+            if are_centres {
+                Block::new(rows, span.clone()).multiply(&self.means, &mut scores);
+            }
+            let each = izip!(span.map(|row| rows.get(row)), scores.chunks_mut(self.blanks.len()));
+            let each = each.map(|(row, scores)| {
+                if are_centres {
+                    let (cluster, score) = best(scores);
+                    return (cluster, score - f64::from(row.sum_with(row, |a, b| a * b)) / 2.0);
+                }
+                self.score(row, scores);
+                best(scores)
+            });
+            each.collect_vec()
         });
-        best.map(Option::unwrap_or_default).collect()
+        blocks.collect()
     }
 }
 
@@ -169,14 +183,27 @@ impl Points<'_> {
     /// A cluster that becomes empty is dropped.
     pub fn k_means(&self, clusters: usize, rng: &mut Rng) -> Mixture {
         let mut mixture = Mixture::of_rows(self.rows, &self.draw(clusters, rng));
+        let mut assigned = mixture.assign(self.rows);
+        let mut moments = self.moments(mixture.blanks.len(), &assigned);
         for _ in 0..K_MEANS_ROUNDS {
-            let (normals, sizes) =
-                self.moments(mixture.blanks.len(), &mixture.assign(self.rows)).normals();
-            let means = normals.iter().map(|[mean, _]| *mean).collect_vec();
-            if means == mixture.means {
+            let (normals, sizes) = moments.normals();
+            mixture =
+                Mixture::of_centres(normals.iter().map(|[mean, _]| *mean).collect(), sizes.len());
+            let before = std::mem::replace(&mut assigned, mixture.assign(self.rows));
+            if sizes.len() < moments.sizes.len() {
+                moments = self.moments(sizes.len(), &assigned);
+                continue;
+            }
+            // After the first rounds few rows move.
+            let moved =
+                izip!(0.., before, &assigned).filter(|(_, old, new)| old.0 != new.0).collect_vec();
+            if moved.is_empty() {
                 break;
             }
-            mixture = Mixture::of_centres(means, sizes.len());
+            for (row, (old, _), &(new, _)) in moved {
+                moments.add(self.rows.get(row), old, -self.copies[row]);
+                moments.add(self.rows.get(row), new, self.copies[row]);
+            }
         }
         mixture
     }
@@ -241,7 +268,7 @@ impl Points<'_> {
     /// Shares each row out among the clusters. Returns the mean log-likelihood too.
     fn expect(&self, mixture: &Mixture) -> (Moments, f64) {
         let mut moments = Moments::new(mixture.blanks.len(), self.rows.nfeatures());
-        let (mut scores, mut likelihood) = (Vec::new(), 0.0);
+        let (mut scores, mut likelihood) = (mixture.blanks.clone(), 0.0);
         for (row, copies) in
             izip!(self.rows.iter(), &self.copies).filter(|(_, copies)| **copies > 0.0)
         {

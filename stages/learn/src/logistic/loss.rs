@@ -1,6 +1,7 @@
 //! The penalised cross-entropy, and its minimum.
 
-use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
 use argmin::core::{CostFunction, Executor, Gradient, State};
@@ -12,7 +13,7 @@ use ndarray::Array1;
 use rayon::prelude::*;
 
 use super::bfgs;
-use crate::matrix::Row;
+use crate::product::{BLOCK, Block};
 use crate::rows::{Classes, Labelled, merged};
 use crate::scaling::{Summary, summarise};
 
@@ -25,14 +26,14 @@ const MEMORY: usize = 7;
 /// WEKA's loss is infinite once every score of a row is below this, and its search often ends there.
 const WEKA_OVERFLOW: f64 = -709.782_712_893_384;
 
-/// Fills `out` with each class's score.
-pub fn score(row: Row, weights: &[f64], scored: usize, out: &mut [f64]) {
-    out.fill(0.0);
-    out[..scored].copy_from_slice(&weights[weights.len() - scored..]);
-    for (column, value) in row.entries() {
-        izip!(&mut *out, &weights[column * scored..][..scored])
-            .for_each(|(sum, w)| *sum += w * f64::from(value));
+/// Fills `out` with each row's score for each of so many classes. Those beyond the weights' score 0.
+pub fn score(block: &Block, weights: &[f64], [scored, classes]: [usize; 2], out: &mut [f64]) {
+    let (weights, intercepts) = weights.split_at(weights.len() - scored);
+    for own in out.chunks_mut(classes) {
+        own[..scored].copy_from_slice(intercepts);
+        own[scored..].fill(0.0);
     }
+    block.multiply(weights, out);
 }
 
 /// Turns scores into probabilities, and returns the logarithm of the sum of their exponentials.
@@ -68,7 +69,7 @@ pub struct Loss {
     means: Vec<f64>,
     units: Vec<f64>,
     /// The solver asks for the value and the gradient of one point in two calls.
-    last: RefCell<(Array1<f64>, f64, Array1<f64>)>,
+    last: Mutex<(Array1<f64>, f64, Array1<f64>)>,
 }
 
 impl Loss {
@@ -97,7 +98,7 @@ impl Loss {
             tolerance,
             means,
             units,
-            last: RefCell::default(),
+            last: Mutex::default(),
         }
     }
 
@@ -151,50 +152,24 @@ impl Loss {
 
     /// The loss of these weights, and its gradient in the solver's coordinates.
     fn evaluate(&self, weights: &[f64]) -> (f64, Vec<f64>) {
-        let (rows, copies, scored) = (&self.data.records, &self.data.weights, self.scored);
-        let &Classes { ref labels, count: classes } = &self.data.targets;
-        let floor = if self.is_wekas { WEKA_OVERFLOW } else { f64::NEG_INFINITY };
-        let mut errors = vec![0.0; labels.len() * classes];
-        let size = labels.len().div_ceil(PARTS).max(1024);
-        let losses = errors.par_chunks_mut(size * classes).enumerate().map(|(part, errors)| {
-            let each = errors.chunks_mut(classes).zip(part * size..).map(|(errors, position)| {
-                score(rows.get(position), weights, scored, errors);
-                let overflows = errors[..scored].iter().all(|&score| score < floor) && scored > 0;
-                let surprise = -errors[labels[position]] + softmax(errors);
-                errors[labels[position]] -= 1.0;
-                let copies = f64::from(copies[position]);
-                errors.iter_mut().for_each(|error| *error *= copies);
-                if overflows { f64::INFINITY } else { copies * surprise }
-            });
-            each.sum::<f64>()
-        });
-        let mut loss: f64 = losses.collect::<Vec<_>>().iter().sum();
-
-        let mut gradient = Vec::with_capacity(weights.len());
-        for (own, penalty) in weights.chunks(scored).zip(&self.penalties) {
-            loss += penalty / 2.0 * own.iter().map(|weight| weight * weight).sum::<f64>();
-            gradient.extend(own.iter().map(|weight| penalty * weight));
+        let (count, scored) = (self.data.nsamples(), self.scored);
+        // Each part has a gradient of its own, which for words is as large as all the work.
+        let size = if self.data.records.matrix.is_sparse() { count } else { count.div_ceil(PARTS) };
+        let parts = (0..count).into_par_iter().step_by(size);
+        let mut parts: Vec<_> =
+            parts.map(|start| self.part(start..count.min(start + size), weights)).collect();
+        let (mut loss, mut gradient) = parts.remove(0);
+        for (own, slopes) in parts {
+            loss += own;
+            izip!(&mut gradient, slopes).for_each(|(sum, slope)| *sum += slope);
         }
-        // Each thread has some columns to itself.
-        let share = if scored > 4 {
-            rows.nfeatures().div_ceil(rayon::current_num_threads())
-        } else {
-            rows.nfeatures()
-        };
-        gradient.par_chunks_mut(share * scored).enumerate().for_each(|(part, gradient)| {
-            for (row, errors) in rows.iter().zip(errors.chunks(classes)) {
-                for (column, value) in row.entries().filter(|(column, _)| column / share == part) {
-                    let own = &mut gradient[(column - part * share) * scored..][..scored];
-                    izip!(own, errors)
-                        .for_each(|(slope, error)| *slope += error * f64::from(value));
-                }
-            }
-        });
-        let mut intercepts = vec![0.0; scored];
-        errors
-            .chunks(classes)
-            .for_each(|errors| izip!(&mut intercepts, errors).for_each(|(sum, e)| *sum += e));
-        gradient.extend(&intercepts);
+        for (own, slopes, penalty) in
+            izip!(weights.chunks(scored), gradient.chunks_mut(scored), &self.penalties)
+        {
+            loss += penalty / 2.0 * own.iter().map(|weight| weight * weight).sum::<f64>();
+            izip!(slopes, own).for_each(|(slope, weight)| *slope += penalty * weight);
+        }
+        let intercepts = gradient[gradient.len() - scored..].to_vec();
         for (own, unit, mean) in izip!(gradient.chunks_mut(scored), &self.units, &self.means) {
             izip!(own, &intercepts)
                 .for_each(|(slope, shift)| *slope = (*slope - shift * mean) * unit);
@@ -202,12 +177,38 @@ impl Loss {
         (loss, gradient)
     }
 
-    fn at(&self, point: &Array1<f64>) -> std::cell::Ref<'_, (Array1<f64>, f64, Array1<f64>)> {
-        if self.last.borrow().0 != point {
-            let (loss, gradient) = self.evaluate(&self.weights(point));
-            self.last.replace((point.clone(), loss, gradient.into()));
+    /// Some rows' cross-entropy, and its gradient.
+    fn part(&self, span: Range<usize>, weights: &[f64]) -> (f64, Vec<f64>) {
+        let (scored, &Classes { ref labels, count: classes }) = (self.scored, &self.data.targets);
+        let floor = if self.is_wekas { WEKA_OVERFLOW } else { f64::NEG_INFINITY };
+        let (mut loss, mut gradient) = (0.0, vec![0.0; weights.len()]);
+        let (slopes, intercepts) = gradient.split_at_mut(weights.len() - scored);
+        for start in span.clone().step_by(BLOCK) {
+            let span = start..span.end.min(start + BLOCK);
+            let block = Block::new(&self.data.records, span.clone());
+            let mut errors = vec![0.0; span.len() * classes];
+            score(&block, weights, [scored, classes], &mut errors);
+            for (errors, position) in izip!(errors.chunks_mut(classes), span) {
+                let overflows = errors[..scored].iter().all(|&score| score < floor) && scored > 0;
+                let surprise = -errors[labels[position]] + softmax(errors);
+                errors[labels[position]] -= 1.0;
+                let copies = f64::from(self.data.weights[position]);
+                errors.iter_mut().for_each(|error| *error *= copies);
+                izip!(&mut *intercepts, &*errors).for_each(|(sum, error)| *sum += error);
+                loss += if overflows { f64::INFINITY } else { copies * surprise };
+            }
+            block.multiply_back(&errors, slopes);
         }
-        self.last.borrow()
+        (loss, gradient)
+    }
+
+    fn at(&self, point: &Array1<f64>) -> MutexGuard<'_, (Array1<f64>, f64, Array1<f64>)> {
+        let mut last = self.last.lock().expect("nothing panics under this lock");
+        if last.0 != point {
+            let (loss, gradient) = self.evaluate(&self.weights(point));
+            *last = (point.clone(), loss, gradient.into());
+        }
+        last
     }
 }
 

@@ -22,6 +22,7 @@ use loss::{Loss, Penalty, score};
 
 use crate::arrays::{Arrays, Stored};
 use crate::learner::{Learner, Learning, Lesson, Solver, ensure_linfa_fits, unconverged};
+use crate::product::{BLOCK, Block};
 use crate::rows::{Answers, Classes, Labelled, Rows, predicts};
 
 /// Multinomial logistic regression, which minimises C times the rows' cross-entropy plus half the
@@ -164,14 +165,20 @@ impl Params {
 impl Model {
     fn answers(&self, rows: &Rows) -> Answers {
         let scored = self.weights.len() / (rows.nfeatures() + 1);
-        let answer = |position| {
-            let (mut own, mut all) = (vec![0.0; self.classes.len()], vec![0.0; self.count]);
-            score(rows.get(position), &self.weights, scored, &mut own);
-            softmax(&mut own);
-            izip!(&self.classes, own).for_each(|(&class, p)| all[class as usize] = p as f32);
+        let (count, classes) = (rows.nsamples(), self.classes.len());
+        let answer = |own: &mut [f64]| {
+            let mut all = vec![0.0; self.count];
+            softmax(own);
+            izip!(&self.classes, own).for_each(|(&class, p)| all[class as usize] = *p as f32);
             Answer::by_probabilities(all)
         };
-        (0..rows.nsamples()).into_par_iter().map(answer).collect()
+        let blocks = (0..count).into_par_iter().step_by(BLOCK).flat_map_iter(|start| {
+            let span = start..count.min(start + BLOCK);
+            let mut scores = vec![0.0; span.len() * classes];
+            score(&Block::new(rows, span), &self.weights, [scored, classes], &mut scores);
+            scores.chunks_mut(classes).map(answer).collect_vec()
+        });
+        blocks.collect()
     }
 }
 

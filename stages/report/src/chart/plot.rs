@@ -187,7 +187,8 @@ impl Plot {
         let keys = x.iter().copied().filter(|name| !frame.measures(name));
         let unnamed = frame.unnamed(&chain!(keys, panels.clone(), series.clone()).collect_vec());
         if style == Style::Points && !series.is_empty() {
-            return [panels, series, unnamed];
+            let others = chain(unnamed, self.view.highest.as_deref()).unique();
+            return [panels, series, others.collect()];
         }
         series.splice(..0, unnamed);
         let count =

@@ -1,7 +1,6 @@
 //! `defense.front`.
 
 use anyhow::Result;
-use itertools::Itertools;
 use pipe_data::{Cell, Direction, NANOS_PER_SECOND, Random, Rng, Traces};
 use pipe_engine::{Input, Invalid, Job, Stage};
 use rand::RngExt;
@@ -73,8 +72,8 @@ impl Front {
             .map(|own| own.unwrap_or([1700, 2500, 5000][self.preset as usize]))
     }
 
-    pub(super) fn defend(&self, cells: Vec<Cell>, rng: &mut Rng) -> Vec<Cell> {
-        let (mut dummies, end) = (Vec::new(), cells[cells.len() - 1].time_ns);
+    pub(super) fn defend(&self, mut cells: Vec<Cell>, rng: &mut Rng) -> Vec<Cell> {
+        let end = cells[cells.len() - 1].time_ns;
         // A server that never answers has not learnt of the visit.
         let answered =
             cells.iter().find(|cell| cell.direction == Direction::In).map(|cell| cell.time_ns);
@@ -84,17 +83,27 @@ impl Front {
             let Some(start) = start else { continue };
             let window =
                 rng.random_range(self.min_window_s..=self.max_window_s) * NANOS_PER_SECOND as f64;
-            for _ in 0..rng.random_range(1..budget) {
-                let time =
-                    start + (window * (-2.0 * libm::log(1.0 - rng.random::<f64>())).sqrt()) as i64;
-                dummies.extend(
-                    (time <= end).then_some(time << 1 | i64::from(direction == Direction::In)),
-                );
-            }
+            // Rayleigh draws in rising order, from the gaps between ordered exponential ones.
+            let mut exponential = 0.0;
+            let times = (1..=rng.random_range(1..budget)).rev().map(|left| {
+                exponential -= libm::log(1.0 - rng.random::<f64>()) / left as f64;
+                start + (window * (2.0 * exponential).sqrt()) as i64
+            });
+            let times = times.take_while(|&time| time <= end);
+            cells = merge(&cells, &Vec::from_iter(times.map(|time| Cell::dummy(time, direction))));
         }
-        dummies.sort_unstable();
-        let dummies =
-            dummies.into_iter().map(|own| Cell::dummy(own >> 1, Direction::of_sign(own & 1 == 0)));
-        cells.into_iter().merge_by(dummies, |real, dummy| real.time_ns <= dummy.time_ns).collect()
+        cells
     }
+}
+
+/// Without a branch on which comes next, which no CPU could foresee.
+fn merge(cells: &[Cell], dummies: &[Cell]) -> Vec<Cell> {
+    let (mut merged, mut taken) = (Vec::with_capacity(cells.len() + dummies.len()), [0, 0]);
+    while let Some((cell, dummy)) = cells.get(taken[0]).zip(dummies.get(taken[1])) {
+        let is_dummy = dummy.time_ns < cell.time_ns;
+        merged.push(*std::hint::select_unpredictable(is_dummy, dummy, cell));
+        taken = [taken[0] + usize::from(!is_dummy), taken[1] + usize::from(is_dummy)];
+    }
+    merged.extend(cells[taken[0]..].iter().chain(&dummies[taken[1]..]));
+    merged
 }

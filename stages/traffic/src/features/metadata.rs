@@ -1,7 +1,7 @@
 //! `features.metadata`.
 
 use anyhow::Result;
-use pipe_data::{Cell, Direction, Features, Need, Shape, Traces};
+use pipe_data::{Features, NANOS_PER_SECOND, Need, Shape, Traces};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -35,16 +35,16 @@ impl Stage for Metadata {
             (0..traces.samples.len()).filter(|&row| traces.facts(row).totals.is_none());
         lacking.try_for_each(|row| traces.check(row, &[Need::Times, Need::WHOLE]))?;
         Features::write(job, &traces.samples, Shape::Columns { columns }, |row| {
-            traces.facts(row).totals.map_or_else(|| metadata(&traces.cells(row)), Vec::from)
+            traces.facts(row).totals.map_or_else(|| metadata(traces.observed(row)), Vec::from)
         })
     }
 }
 
-fn metadata(cells: &[Cell]) -> Vec<f32> {
-    let all = cells.len() as f64;
-    let incoming = cells.iter().filter(|c| c.direction == Direction::In).count() as f64;
-    let outgoing = all - incoming;
-    let seconds = cells.last().map_or(0.0, Cell::seconds);
+fn metadata((times_ns, signs): (&[i64], &[i8])) -> Vec<f32> {
+    let all = signs.len() as f64;
+    let outgoing = (all + f64::from(signs.iter().map(|&sign| i32::from(sign)).sum::<i32>())) / 2.0;
+    let incoming = all - outgoing;
+    let seconds = times_ns.last().map_or(0.0, |&last| last as f64 / NANOS_PER_SECOND as f64);
     let values = [all, incoming, outgoing, incoming / all, outgoing / all, seconds, seconds / all];
     values.map(|value| value as f32).into()
 }
@@ -56,6 +56,8 @@ mod tests {
 
     #[test]
     fn trace_a_has_the_known_totals() {
-        assert_eq!(metadata(&read(TRACE_A)), [10.0, 7.0, 3.0, 0.7, 0.3, 3.5, 0.35]);
+        let (times, signs): (Vec<_>, Vec<_>) =
+            read(TRACE_A).iter().map(|own| (own.time_ns, own.direction as i8)).unzip();
+        assert_eq!(metadata((&times, &signs)), [10.0, 7.0, 3.0, 0.7, 0.3, 3.5, 0.35]);
     }
 }
