@@ -204,7 +204,7 @@ def users(log: Path) -> object:
     rows = table(log, "queries").to_pandas()
     span = rows.groupby("user").time.agg(["min", "max"])
     active = span[(span["min"] < "2006-05-01") & (span["max"] >= "2006-05-01")]
-    return rows[rows.user.isin(active.sample(len(span) // 50).index)]
+    return rows[rows.user.isin(active.sample(len(span) // 100).index)]
 
 
 forest = partial(ensemble.RandomForestClassifier, n_jobs=-1)

@@ -12,6 +12,7 @@ import copy
 import importlib
 import io
 import logging
+import re
 import sys
 import time
 from pathlib import Path
@@ -23,7 +24,8 @@ import numpy as np
 
 def functions(script: Path, **settings: object) -> dict[str, Any]:
     """A script's functions, without its command line and its plotting."""
-    body = ast.parse(script.read_text()).body
+    # DynaFlow's prints as Python 2 did.
+    body = ast.parse(re.sub(r"\bprint .*", "pass", script.read_text())).body
     module = ast.Module([own for own in body if isinstance(own, ast.FunctionDef)], [])
     exec(compile(module, script, "exec"), settings)  # noqa: S102
     return settings

@@ -95,7 +95,8 @@ fn a_run_survives_scancel_a_requeue_and_its_own_death_and_ctrl_c_cancels() {
 fn the_demo_gives_a_local_runs_results_though_a_training_is_cancelled() {
     let site = Site::new(Lab::with_pipelines());
     let lab = &site.0;
-    let options = "--set network.threads=1 --set df.threads=1 --set df.epochs=150 --set cumul.cost=1 --only defense=none";
+    let options = "--set network.threads=1 --set df.threads=1 --set df.epochs=150 \
+                   --set cumul.cost=1 --only defense=none";
     let demo = format!("{} {options}", crate::pipelines::TOY);
     lab.run(&format!("{demo} --cache local"));
     let run = site.start(&format!("run {demo} --executor slurm --json --out remote"));

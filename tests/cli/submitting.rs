@@ -66,7 +66,8 @@ fn a_sweep_goes_out_as_arrays_under_the_cap_and_is_a_hit_at_home() {
 #[test]
 fn a_job_asks_for_what_its_stage_and_the_profile_say_within_what_a_host_has() {
     let lab = Lab::new(SWEEP);
-    lab.write("p.toml", "[slurm]\naccount = 'lab'\ntime = 01:00:00\ngpu_partition = 'gpu'\nstages.s.options = '--qos=long'");
+    let keys = "account = 'lab', time = 01:00:00, gpu_partition = 'gpu'";
+    lab.write("p.toml", format!("slurm = {{ {keys}, stages.s.options = '--qos=long' }}"));
     for options in [
         "",
         "--set s.threads=99 --set s.gpus=1",

@@ -29,12 +29,25 @@ pub struct Df {
     #[serde_inline_default(0.1)]
     #[schemars(range(min = 0, max = 0.99))]
     pub block_dropout: f64,
+    /// Whose rule draws them.
+    #[serde_inline_default(FirstWeights::Keras)]
+    pub first_weights: FirstWeights,
     /// How training alters its sequences.
     #[serde(flatten)]
     pub augmentation: Augmentation,
     /// How it is trained.
     #[serde(flatten)]
     pub training: Training,
+}
+
+/// How large the weights start. Behind batch norm, smaller ones learn faster.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum FirstWeights {
+    /// Glorot's, as in the authors' code.
+    Keras,
+    /// About half as large, as in WFlib's DF and Tik-Tok.
+    Pytorch,
 }
 
 impl Stage for Df {

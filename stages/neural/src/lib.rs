@@ -13,7 +13,7 @@ use anyhow::Result;
 use pipe_engine::{Job, Kind, Stage, worker};
 
 pub use augmentation::Augmentation;
-pub use df::Df;
+pub use df::{Df, FirstWeights};
 pub use mlp::Mlp;
 pub use rf::Rf;
 pub use training::{Device, Plateau, Precision, Schedule, Training};

@@ -4,16 +4,15 @@ use pipe_data::{Rng, normal};
 use rand::RngExt;
 use tch::{Device, Kind, Tensor};
 
-/// How a parameter starts. The rules that have names are Keras's.
+/// How a parameter starts. Glorot's and He's rules are as Keras has them.
 #[derive(Clone, Copy)]
 pub enum Init {
     Constant(f32),
     GlorotUniform,
     /// Drawn again beyond two deviations.
     HeNormal,
-    Uniform {
-        bound: f64,
-    },
+    /// Its default: uniform within one over the root of the inputs.
+    PyTorch,
     Normal {
         deviation: f64,
     },
@@ -49,7 +48,7 @@ impl Parameter {
         let value = match self.init {
             Init::Constant(value) => return value,
             Init::GlorotUniform => rng.random_range(-1.0..1.0) * (6.0 / (fan_in + fan_out)).sqrt(),
-            Init::Uniform { bound } => rng.random_range(-bound..bound),
+            Init::PyTorch => rng.random_range(-1.0..1.0) / fan_in.sqrt(),
             Init::Normal { deviation } => normal(rng, 0.0, deviation),
             Init::HeNormal => loop {
                 let draw = normal(rng, 0.0, 1.0);
@@ -111,6 +110,12 @@ impl Layout {
         (0..self.parameters.len())
             .filter(move |&i| self.parameters[i].group == group)
             .map(ParameterId)
+    }
+
+    /// Has all that is drawn be drawn by this rule.
+    pub fn draw_by(&mut self, init: Init) {
+        let drawn = self.parameters.iter_mut().filter(|own| !matches!(own.init, Init::Constant(_)));
+        drawn.for_each(|own| own.init = init);
     }
 
     /// Fresh weights, the same for any device. The statistics are zero until they are measured.

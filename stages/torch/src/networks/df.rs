@@ -1,13 +1,13 @@
 //! Deep Fingerprinting: four blocks of two convolutions and a pool, then two dense layers.
 
 use anyhow::{Result, ensure};
-use pipe_neural::{Df, Training};
+use pipe_neural::{Df, FirstWeights, Training};
 use tch::Tensor;
 
 use super::{Network, Trainable};
 use crate::inputs::Edge;
 use crate::layers::{Conv, Dense, Logits, Style};
-use crate::parameters::{Group, Layout};
+use crate::parameters::{Group, Init, Layout};
 use crate::pass::Pass;
 use crate::train::{Pace, Recipe, Rule};
 use crate::trunk::{Activation, End, Step, Trunk};
@@ -84,13 +84,17 @@ impl Trainable for Df {
             (inputs, length) = (outputs, pool.outputs(length));
         }
         let units = 16 * width;
-        Ok(Model {
+        let model = Model {
             trunk,
             dense: [
                 Dense::new(layout, "dense.0", [inputs * length, units], 0.7, Group::Cast),
                 Dense::new(layout, "dense.1", [units, units], 0.5, Group::Cast),
             ],
             logits: Logits::new(layout, units, classes),
-        })
+        };
+        if self.first_weights == FirstWeights::Pytorch {
+            layout.draw_by(Init::PyTorch);
+        }
+        Ok(model)
     }
 }

@@ -29,7 +29,7 @@ impl Network for Model {
         let (traces, pairs) = (inputs[0].size()[0], self.image.channels() as i64 / 2);
         let rows = self.image.apply(pass, &inputs[0].view([traces, 2, -1])).view([traces, 2, -1]);
         // The last pool is over both rows too.
-        let x = pass.dropout(&rows.select(1, 0).maximum(&rows.select(1, 1)), 0.1);
+        let x = pass.dropout(&rows.max_dim(1, false).0, 0.1);
         // The authors' reshape lays each pair of channels end to end.
         let x = x.view([traces, -1, pairs, 2]).permute([0, 3, 1, 2]).reshape([traces, -1, pairs]);
         self.sequence.apply(pass, &x)
@@ -43,7 +43,7 @@ impl Network for Model {
 /// The authors draw the image's weights by their outputs, and leave the others to PyTorch.
 fn conv(layout: &mut Layout, name: &str, [inputs, outputs]: [i64; 2], window: Window) -> Conv {
     let init = match window.height {
-        1 => Init::Uniform { bound: ((window.kernel * inputs) as f64).sqrt().recip() },
+        1 => Init::PyTorch,
         _ => Init::Normal { deviation: (2.0 / (18 * outputs) as f64).sqrt() },
     };
     Conv::new(layout, name, [inputs, outputs], window, Style { init, bias: true, epsilon: 1e-5 })

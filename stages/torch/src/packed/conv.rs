@@ -61,28 +61,26 @@ impl Panels {
         Self { panels: panels.collect(), taps, size }
     }
 
-    /// Multiplies, for each of `count` results and each tap, the row of `x` that `source` names. Results
+    /// Multiplies, for each tap and each result, the row of `x` that `sources` names. Results
     /// that have zeros at the same taps should be neighbours, for those are skipped.
     #[inline(always)]
     fn apply<I: Instructions>(
         &self,
         instructions: I,
         x: &Sheet<I::Block>,
-        count: usize,
-        source: impl Fn(usize, usize) -> usize,
+        sources: &[usize],
         mut take: impl FnMut(usize, usize, Lanes),
     ) {
+        let (count, zeros) = (sources.len() / self.taps, x.extent.rows());
         let (mut terms, mut ends) =
-            (Vec::<(Rows, usize)>::with_capacity(count * self.taps / 4), vec![0]);
+            (Vec::<(Rows, usize)>::with_capacity(sources.len() / 4), vec![0]);
         for first in (0..count).step_by(I::ROWS) {
-            for tap in 0..self.taps {
-                let (mut rows, mut is_zero) = (Rows::default(), true);
-                for (result, own) in (first..).zip(&mut rows[..I::ROWS]) {
-                    let row = source(result.min(count - 1), tap);
-                    (*own, is_zero) =
-                        (bytemuck::cast_slice(x.row(row)), is_zero && row == x.extent.rows());
+            for (tap, sources) in sources.chunks_exact(count).enumerate() {
+                let sources = &sources[first..count.min(first + I::ROWS)];
+                if sources.iter().any(|&row| row != zeros) {
+                    let row = |n: usize| x.row(sources.get(n).copied().unwrap_or(zeros));
+                    terms.push((std::array::from_fn(|n| bytemuck::cast_slice(row(n))), tap));
                 }
-                terms.extend((!is_zero).then_some((rows, tap)));
             }
             ends.push(terms.len());
         }
@@ -140,12 +138,10 @@ impl Kernel<'_> {
             #[inline(always)]
             |places, rows, moments| {
                 let weights = places.iter().map(|&place| extent.weight(place)).collect_vec();
-                let source = |row: usize, tap| x.find(taps.input(places[row], tap));
                 panels.apply(
                     instructions,
                     x,
-                    places.len(),
-                    source,
+                    &taps.read(x, places),
                     #[inline(always)]
                     |row, block, sum| {
                         rows[row * blocks + block] = Block::put(sum);
@@ -187,12 +183,11 @@ impl Kernel<'_> {
                 let order = (0..stride)
                     .flat_map(|phase| (phase..places.len()).step_by(stride))
                     .collect_vec();
-                let source = |row: usize, tap| dy.own(taps.output(places[order[row]], tap));
+                let ordered = order.iter().map(|&row| places[row]).collect_vec();
                 panels.apply(
                     instructions,
                     dy,
-                    places.len(),
-                    source,
+                    &taps.readers(dy, &ordered),
                     #[inline(always)]
                     |row, block, sum| {
                         rows[order[row] * blocks + block] = Block::put(sum);
@@ -230,12 +225,11 @@ impl Kernel<'_> {
                 let left: &[u32] = bytemuck::cast_slice(&left);
                 let channel =
                     |output: usize| &left[output / LANES * words * LANES + output % LANES..];
-                for tap in 0..self.taps() {
-                    let read =
-                        places.iter().map(|&place| x.find(taps.input(place, tap))).collect_vec();
+                for (tap, read) in taps.read(x, places).chunks_exact(places.len()).enumerate() {
                     // One of an image's three taps reads only the zeros beyond its edge.
-                    let live = read.iter().positions(|&row| row != x.extent.rows());
-                    let Some((start, last)) = live.minmax().into_option() else { continue };
+                    let is_live = |&row: &usize| row != x.extent.rows();
+                    let live = read.iter().position(is_live).zip(read.iter().rposition(is_live));
+                    let Some((start, last)) = live else { continue };
                     let start = start / per_word;
                     for block in (0..blocks).step_by(I::PANEL) {
                         right.clear();

@@ -262,6 +262,26 @@ impl<B: Block> Sheet<B> {
         ))
     }
 
+    /// Appends [`Self::find`], or else [`Self::own`], of so many positions that are `step` apart. With
+    /// few channels, looking each up on its own would cost as much as the product.
+    #[inline(always)]
+    pub fn find_along(
+        &self,
+        (trace, first): Place,
+        [count, step]: [usize; 2],
+        folds: bool,
+        rows: &mut Vec<usize>,
+    ) {
+        let (extent, blank) = (&self.extent, self.extent.traces());
+        let (start, live, zeros) = (extent.starts[trace], extent.live(trace), extent.rows());
+        let (blank, folded) = (extent.starts[blank], if folds { extent.live(blank) } else { 0 });
+        rows.extend((0..count).map(|n| match first.wrapping_add(n * step) {
+            position if position < live => start + position,
+            position if position < folded => blank + position,
+            _ => zeros,
+        }));
+    }
+
     #[inline(always)]
     pub fn at(&self, place: Place) -> &[B] {
         self.row(self.find(place))

@@ -1,7 +1,13 @@
 //! A window over sequences of one length. An image's two rows are two traces, one after the other.
 
-use super::sheet::Place;
+use itertools::iproduct;
+
+use super::lanes::Block;
+use super::sheet::{Place, Sheet};
 use crate::window::Window;
+
+/// A position that is past any length, and stays so as it is counted on.
+const BEYOND: usize = usize::MAX / 2;
 
 #[derive(Clone, Copy)]
 pub struct Taps {
@@ -36,21 +42,45 @@ impl Taps {
     /// What an output reads at this tap. Left of the start, the position wraps.
     #[inline(always)]
     pub fn input(self, (trace, output): Place, tap: usize) -> Place {
-        let Some((trace, tap)) = self.across(trace, tap, false) else { return (trace, usize::MAX) };
+        let Some((trace, tap)) = self.across(trace, tap, false) else { return (trace, BEYOND) };
         (trace, (output * self.stride + tap * self.dilation).wrapping_sub(self.left))
     }
 
     /// The output that reads an input at this tap. Where there is none, it is beyond any length.
     #[inline(always)]
     pub fn output(self, (trace, input): Place, tap: usize) -> Place {
-        let Some((trace, tap)) = self.across(trace, tap, true) else { return (trace, usize::MAX) };
+        let Some((trace, tap)) = self.across(trace, tap, true) else { return (trace, BEYOND) };
         let start = (input + self.left).wrapping_sub(tap * self.dilation);
         match self.stride {
             1 => (trace, start),
-            stride => {
-                (trace, if start.is_multiple_of(stride) { start / stride } else { usize::MAX })
-            }
+            stride => (trace, if start.is_multiple_of(stride) { start / stride } else { BEYOND }),
         }
+    }
+
+    /// Tap by tap, the row of `x` that each of these outputs reads.
+    #[inline(always)]
+    pub fn read<B: Block>(self, x: &Sheet<B>, outputs: &[Place]) -> Vec<usize> {
+        let (runs, mut rows) = (runs(outputs), Vec::with_capacity(self.count * outputs.len()));
+        for (tap, run) in iproduct!(0..self.count, &runs) {
+            x.find_along(self.input(run[0], tap), [run.len(), self.stride], true, &mut rows);
+        }
+        rows
+    }
+
+    /// Tap by tap, the row of `dy` that reads each of these inputs.
+    #[inline(always)]
+    pub fn readers<B: Block>(self, dy: &Sheet<B>, inputs: &[Place]) -> Vec<usize> {
+        let mut rows = Vec::with_capacity(self.count * inputs.len());
+        if self.stride > 1 {
+            rows.extend(
+                iproduct!(0..self.count, inputs).map(|(tap, &own)| dy.own(self.output(own, tap))),
+            );
+            return rows;
+        }
+        for (tap, run) in iproduct!(0..self.count, &runs(inputs)) {
+            dy.find_along(self.output(run[0], tap), [run.len(), 1], false, &mut rows);
+        }
+        rows
     }
 
     /// The taps at which a window without dilation may read an input.
@@ -58,4 +88,9 @@ impl Taps {
     pub fn reaching(self, input: usize) -> impl Iterator<Item = usize> {
         ((input + self.left) % self.stride..self.count).step_by(self.stride)
     }
+}
+
+/// Successive places, trace by trace.
+fn runs(places: &[Place]) -> Vec<&[Place]> {
+    places.chunk_by(|a, b| a.0 == b.0).collect()
 }
