@@ -76,7 +76,7 @@ def main() -> None:
 
     train, ends = torch.where(~test)[0], []
     for _ in range(EPOCHS):
-        for rows in train[torch.randperm(len(train))].split(200 if is_rf else 128):
+        for rows in torch.split(train[torch.randperm(len(train))], 200 if is_rf else 128):
             optimiser.zero_grad()
             torch.autograd.backward(nn.functional.cross_entropy(logits(rows), y[rows]))
             optimiser.step()
@@ -84,7 +84,9 @@ def main() -> None:
         ends.append(time.perf_counter())
     model.eval()
     with torch.no_grad():
-        answers = torch.cat([logits(rows).argmax(1) for rows in torch.where(test)[0].split(64)])
+        answers = torch.cat(
+            [logits(rows).argmax(1) for rows in torch.split(torch.where(test)[0], 64)]
+        )
     rate = (EPOCHS - 1) * len(train) / (ends[-1] - ends[0])
     print(json.dumps({"traces_per_s": rate, **traces.rates(data, answers.numpy())}))
 
