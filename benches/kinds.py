@@ -73,16 +73,16 @@ def command_row(pipe: Path, command: str, scratch: Path) -> str:
 def main() -> None:
     stages = list(tomllib.loads(MANIFEST.read_text())["stages"])
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stages", nargs="*", help="by default all, and the commands")
+    parser.add_argument("stages", nargs="*", default=[*stages, "commands"], help="or `commands`")
     parser.add_argument("--python", default=sys.executable, help="runs the peers")
     parser.add_argument("--pipe", type=Path, default=HERE.parent / "target/release/pipe")
     args = parser.parse_args()
     print("| Kind | Stage | Small, s | Large, s | MB | MB | Reading, s | Peer, s | Ratio |")
     print("|---|---|" + "--:|" * 7)
     with tempfile.TemporaryDirectory() as scratch:
-        for stage in args.stages or stages:
+        for stage in (stage for stage in args.stages if stage != "commands"):
             print(stage_row(args.pipe, args.python, stage, Path(scratch)), flush=True)
-        for command in () if args.stages else COMMANDS:
+        for command in COMMANDS if "commands" in args.stages else ():
             print(command_row(args.pipe, command, Path(scratch)), flush=True)
 
 

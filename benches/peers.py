@@ -60,21 +60,24 @@ def each_trace(folder: Path) -> Iterator[tuple[Array, Array]]:
 
 
 def per_trace(row: Callable[[Array, Array], Array]) -> Callable[[Path], object]:
-    return lambda traces: [row(*trace) for trace in each_trace(traces)]
+    return lambda traces: np.concatenate([row(*trace) for trace in each_trace(traces)])
 
 
 def sequence(seconds: Array, _: Array) -> Array:
-    return np.diff(seconds[:5000].astype(np.float32), prepend=0, append=0)
+    zero = np.float32(0)
+    return np.diff(seconds[:5000].astype(np.float32), prepend=zero, append=zero)
 
 
 def metadata(seconds: Array, signs: Array) -> Array:
     n, out, end = len(signs), np.count_nonzero(signs > 0), seconds[-1]
-    return [n, n - out, out, (n - out) / n, out / n, end, end / n]
+    return np.array([n, n - out, out, (n - out) / n, out / n, end, end / n], np.float32)
 
 
 def cumul(_: Array, signs: Array) -> Array:
     places = np.arange(1, 101) * (len(signs) / 100)
-    return np.interp(places, np.arange(1, len(signs) + 1), -signs.cumsum()), (signs > 0).sum()
+    points = np.interp(places, np.arange(1, len(signs) + 1), -signs.cumsum())
+    out = np.count_nonzero(signs > 0)
+    return np.concatenate([[out, len(signs) - out] * 2, points], dtype=np.float32)
 
 
 def tam(seconds: Array, signs: Array) -> Array:

@@ -25,7 +25,7 @@ import numpy as np
 def functions(script: Path, **settings: object) -> dict[str, Any]:
     """A script's functions, without its command line and its plotting."""
     # DynaFlow's prints as Python 2 did.
-    body = ast.parse(re.sub(r"\bprint .*", "pass", script.read_text())).body
+    body = ast.parse(re.sub(r"(?m)^(\s+)print .*", r"\1pass", script.read_text())).body
     module = ast.Module([own for own in body if isinstance(own, ast.FunctionDef)], [])
     exec(compile(module, script, "exec"), settings)  # noqa: S102
     return settings

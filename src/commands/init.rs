@@ -41,7 +41,7 @@ pub fn init(name: &str) -> Result<(), Failure> {
     let named = all.iter().find(|own| own.0 == name);
     let by_end =
         || all.iter().filter(|own| own.0.ends_with(&format!("/{name}"))).exactly_one().ok();
-    let Some((name, _, first)) = named.or_else(by_end) else {
+    let Some((_, _, first)) = named.or_else(by_end) else {
         let problem = Problem::new(format!(
             "no experiment is called `{name}`; `pipe init --list` has them all"
         ));
@@ -53,7 +53,15 @@ pub fn init(name: &str) -> Result<(), Failure> {
         files = files.into_iter().chain(mentioned).unique_by(|own| own.path()).collect();
         lines.push(write(file)?);
     }
-    lines.push(format!("\nRun it with: pipe run {FOLDER}/{name}.toml"));
+    // Its opening comment has the command, with the variables that it needs.
+    let mut commands = first
+        .contents_utf8()
+        .unwrap_or_default()
+        .lines()
+        .filter_map(|line| line.strip_prefix("#   "));
+    lines.extend(
+        commands.find(|own| own.starts_with("pipe run")).map(|own| format!("\nRun it with: {own}")),
+    );
     Ok(terminal::print(&lines.join("\n"))?)
 }
 

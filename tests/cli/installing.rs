@@ -44,7 +44,10 @@ fn init_writes_each_experiment_whole_and_overwrites_nothing() {
         .filter_map(|line| line.split(' ').next().filter(|own| !own.is_empty()))
     {
         let lab = Lab::new("");
-        lab.stdout(&format!("init {name}"));
+        assert!(
+            lab.stdout(&format!("init {name}"))
+                .contains(&format!("pipe run pipelines/{name}.toml"))
+        );
         let Output { code, stderr, .. } = lab.pipe(&format!("check pipelines/{name}.toml"));
         assert!(
             code == Some(0) || stderr.contains("--set") && !stderr.contains("cannot read"),

@@ -40,7 +40,7 @@ enum Ending {
 impl Cluster {
     /// Asks what machines it has.
     pub fn connect(plan: &Plan, store: &Store) -> Result<Self> {
-        let hosts = commands::hosts()?;
+        let hosts = commands::hosts().context("`--executor slurm` finds no cluster")?;
         let dispatcher = Dispatcher::start(store, &plan.slurm)?;
         Ok(Self { settings: plan.slurm.clone(), hosts, dispatcher })
     }

@@ -9,6 +9,7 @@ use arrow_array::types::{Float32Type, Int8Type, Int64Type, UInt32Type};
 use arrow_array::{BooleanArray, Int8Array, Int64Array, StringArray, UInt32Array};
 use arrow_buffer::BooleanBufferBuilder;
 use pipe_engine::{Artifact, Job};
+use rayon::prelude::*;
 
 use crate::samples::Header;
 use crate::table::{self, Column, Row, Table};
@@ -158,23 +159,29 @@ impl Traces {
 
     /// Fails unless every trace meets these needs.
     pub fn meeting(self, needs: &[Need]) -> Result<Self> {
-        (0..self.samples.len()).try_for_each(|row| self.check(row, needs))?;
+        let checks = (0..self.samples.len()).into_par_iter().map(|row| self.check(row, needs));
+        checks.find_first(Result::is_err).transpose()?;
         Ok(self)
     }
 
     /// Fails unless this row does.
     pub fn check(&self, row: usize, needs: &[Need]) -> Result<()> {
-        let (facts, length) = (self.facts(row), self.length(row));
+        let (is_cut, is_empty) =
+            (|| self.table.flag("cut", row), |column| self.table.list(column, row).1.is_empty());
         for need in needs {
             match *need {
                 Need::Times => {
-                    ensure!(!facts.untimed, "it needs times, and the data has only directions")
+                    ensure!(
+                        !is_empty("time_ns"),
+                        "it needs times, and the data has only directions"
+                    )
                 }
                 Need::Cells(count) => ensure!(
-                    !facts.cut || count <= length,
-                    "it needs more of trace {}, which was cut at {length} cells; `whole = true` in \
+                    !is_cut() || count <= self.length(row),
+                    "it needs more of trace {}, which was cut at {} cells; `whole = true` in \
                      `traffic.load` takes such traces as they are",
-                    self.samples.at(row).id
+                    self.samples.at(row).id,
+                    self.length(row)
                 ),
                 Need::NoSizes => ensure!(
                     !self.has_sizes(row),

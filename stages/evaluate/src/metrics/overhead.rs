@@ -37,7 +37,8 @@ impl Stage for Overhead {
         );
         let mut metrics =
             Metrics { metrics: overheads(&sizes), ..Metrics::new(original.samples.synthetic) };
-        let by_length = (0..sizes.len()).sorted_by_key(|&row| original.length(row));
+        let by_length =
+            (0..sizes.len()).sorted_by_key(|&row| sizes[row][0].outgoing + sizes[row][0].incoming);
         let example = by_length
             .as_slice()
             .get(sizes.len() / 2)
