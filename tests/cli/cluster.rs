@@ -95,12 +95,12 @@ fn a_run_survives_scancel_a_requeue_and_its_own_death_and_ctrl_c_cancels() {
 fn the_demo_gives_a_local_runs_results_though_a_training_is_cancelled() {
     let site = Site::new(Lab::with_pipelines());
     let lab = &site.0;
-    let options = "--set network.threads=1 --set df.threads=1 --set df.epochs=600 \
+    let options = "--set network.threads=1 --set df.threads=1 --set df.epochs=450 \
                    --set cumul.cost=1 --only defense=none";
     let demo = format!("{} {options}", crate::pipelines::TOY);
     lab.run(&format!("{demo} --cache local"));
     let run = site.start(&format!("run {demo} --executor slurm --json --out remote"));
-    let logs = format!("grep -l 'epoch 3/600' {}/*.log", lab.path(".pipe/v1/jobs").display());
+    let logs = format!("grep -l 'epoch 3/450' {}/*.log", lab.path(".pipe/v1/jobs").display());
     wait_until(|| !site.shell(&logs).is_empty());
     site.shell(&format!("scancel $(basename $({logs}) .log)"));
     site.finish(run);

@@ -116,7 +116,10 @@ pub fn ensure_ready(plan: &Plan, store: &Store, options: Options) -> Result<(), 
         // Results from another machine may turn out to fit, once their inputs have been made here.
         let mut records =
             store.keys().into_iter().flatten().flat_map(|key| Details::of(store, key));
-        let is_known = records.any(|own| own.is_some_and(|own| own.identity.kind == kind.name));
+        let could_fit = |Details { identity, .. }| {
+            identity.kind == kind.name && (identity.code == kind.code || options.accept_old_code)
+        };
+        let is_known = records.any(|own| own.is_some_and(could_fit));
         let forecasts = forecast(plan, store, options).into_iter().flatten();
         let due = plan.ids().zip(forecasts).find(|(id, own)| {
             plan[*id].kind().name == kind.name
