@@ -9,6 +9,7 @@ pub fn augment(batch: &Tensor, Augmentation { jumps, longest_jump }: Augmentatio
     // A draw that falls below the chance is still uniform there, and so gives the jump too.
     let draws = batch.rand_like() * (2.0 / chance) - 1.0;
     let sizes = (draws.abs().clamp_max(1) * (longest_jump as f64 + 1.0).ln()).exp().floor();
+    let sizes = sizes.clamp_max(longest_jump as i64);
     let shifts = (sizes * draws.sign() * draws.lt(1)).cumsum(1, Kind::Float).to_kind(Kind::Int64);
     let positions = shifts + Tensor::arange(length, (Kind::Int64, batch.device()));
     batch.constant_pad_nd([0, 1]).gather(1, &positions.clamp(0, length), false)
