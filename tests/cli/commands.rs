@@ -14,10 +14,14 @@ fn one(keys: &str) -> Lab {
 fn a_program_sees_its_parameters_its_seed_and_its_manifests_folder() {
     let lab = Lab::new("include = ['part/p.toml']\nsweep.seed = [4, 5]");
     let script = r#"'(basename "$PWD"; echo "$PIPE_PARAMS" $PIPE_SEED) > "$PIPE_OUT/x"'"#;
-    lab.write("part/p.toml", format!(
-        "[stages.one]\nkind = 'command'\nrun = ['sh', '-c', {script}]\nparams = {{ b = '@@;$(x)', a = [1.5, {{ c = true }}] }}
+    let part = format!(
+        "[stages.one]
+        kind = 'command'
+        run = ['sh', '-c', {script}]
+        params = {{ b = '@@;$(x)', a = [1.5, {{ c = true }}] }}
         each = {{ plain = {{}}, random = {{ random = true }} }}"
-    ));
+    );
+    lab.write("part/p.toml", part);
     let run = lab.run("m.toml --set one.params.d=2");
     assert_eq!(run.ran(), ["one/plain", "one/random/4", "one/random/5"]);
     assert_eq!(
@@ -28,9 +32,10 @@ fn a_program_sees_its_parameters_its_seed_and_its_manifests_folder() {
 
 #[test]
 fn all_that_a_program_declares_is_part_of_its_key() {
-    let lab = one(
-        "run = ['./tool', 'named', '--also=flagged', 'folder', '.']\nfiles = ['listed']\nenv = ['MODE']\nversion = ['cat', 'release']",
-    );
+    let lab = one("run = ['./tool', 'named', '--also=flagged', 'folder', '.']
+        files = ['listed']
+        env = ['MODE']
+        version = ['cat', 'release']");
     let files = ["named", "flagged", "folder/inner", "listed", "release", "tool"];
     files.iter().for_each(|file| lab.write(file, "#!/bin/sh\n"));
     std::fs::set_permissions(lab.path("tool"), PermissionsExt::from_mode(0o755)).unwrap();

@@ -35,7 +35,8 @@ pub const LAYOUTS: [(&str, &[u8]); 14] = [
            [QUERY] engine=bing | mode=burst(i) | query='zebra' | qpm=Na | Tue, 21 Mar 2006 19:00:00 GMT |\n"),
     ("", br#"{"logs_tmn": [{"type": "query", "engine": "bing", "query": "zebra", "date": "19:00:00   3/21/2006"},
  {"type": "click", "query": "a"}, {"type": "query", "query": "yak, \"wool\"", "date": "07:17:12   3/2/2006"}]}"#),
-    ("", br#""[{\"type\":\"query\",\"engine\":\"a\",\"query\":\"zebra\",\"date\":\"19:00:00   3/21/2006\"},{\"type\":\"query\",\"query\":\"yak, \\\"wool\\\"\",\"date\":\"07:17:12   3/2/2006\"}]""#),
+    ("", concat!(r#""[{\"type\":\"query\",\"engine\":\"a\",\"query\":\"zebra\",\"date\":\"19:00:00   3/21/2006\"},"#,
+        r#"{\"type\":\"query\",\"query\":\"yak, \\\"wool\\\"\",\"date\":\"07:17:12   3/2/2006\"}]""#).as_bytes()),
     ("", b"1;\"yak, \"\"wool\"\"\";2006-03-02 07:17:12\n1;zebra;2006-03-21 19:00:00\n"),
     ("", b"\"user\"\t\"query\"\t\"time\"\n\
           1\t\"yak, \"\"wool\"\"\"\t02.03.2006 07:17:12\n1\t\"zebra\"\t21.03.2006 19:00\n"),

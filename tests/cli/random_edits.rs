@@ -9,7 +9,11 @@ use crate::lab::{Lab, Run};
 const FILES: usize = 3;
 
 /// Reads all that a command can depend on. `KEEP` loses some of it, so that ripples stop.
-const SCRIPT: &str = r#"'(cat "$0"; echo "$PIPE_PARAMS $PIPE_SEED"; for x in "$PIPE_IN_A" "$PIPE_IN_B"; do [ -z "$x" ] || find -L "$x" -type f | sort | xargs cat; done) | cksum | cut -c KEEP > "$PIPE_OUT/x"'"#;
+const SCRIPT: &str = concat!(
+    r#"'(cat "$0"; echo "$PIPE_PARAMS $PIPE_SEED"; for x in "$PIPE_IN_A" "$PIPE_IN_B"; "#,
+    r#"do [ -z "$x" ] || find -L "$x" -type f | sort | xargs cat; done) "#,
+    r#"| cksum | cut -c KEEP > "$PIPE_OUT/x"'"#
+);
 
 #[derive(Clone)]
 struct Stage {
