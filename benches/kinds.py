@@ -1,30 +1,35 @@
-"""Prints each stage of kinds.toml and each command at two sizes, beside its peer at the larger."""
+"""Prints each stage of kinds.toml and each command at two sizes, beside its peer at both."""
 
 import argparse
+import subprocess
 import sys
 import tempfile
 import time
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from measure import HERE, Timed, timed
+from measure import HERE, Timed, repeated, timed
 
 MANIFEST = HERE / "kinds.toml"
 SIZES = ("small", "large")
 COMMANDS = (
-    "check {manifest} {size}",
-    "graph {manifest} {size}",
-    "plan {manifest} report {size}",
-    "run {manifest} report {size}",
-    "show {manifest} dense_forest {size}",
-    "export {manifest} traces {label}-traces {size}",
-    "inspect {label}-traces",
-    "export {manifest} cumul {label}-features {size}",
+    "check {manifest}",
+    "graph {manifest}",
+    "plan {manifest} report",
+    "run {manifest} report",
+    "show {manifest} dense_forest",
+    "export {manifest} traces {size}-traces",
+    "inspect {size}-traces",
+    "export {manifest} cumul {size}-features",
     "runs",
+    "diff",
     "cache size",
     "cache verify",
     "cache gc",
+    "init",
+    "doctor",
+    "stages",
 )
 
 
@@ -38,52 +43,90 @@ def read_seconds(folders: list[str]) -> float:
     return time.perf_counter() - start
 
 
-def alone(pipe: Path, stage: str, size: str, scratch: Path) -> tuple[Any, Timed]:
-    """The stage's node in a run that computes nothing else, at its best of three if it is quick."""
-    runs: list[Timed] = []
-    command = [pipe, "run", MANIFEST, stage, f"--set=size={size}", f"--force={stage}", "--json"]
-    while len(runs) < 3 and sum(run.seconds for run in runs) < 1:
-        run = timed(command, scratch)
-        if sum(node["status"] == "ran" for node in run.printed["nodes"]) == 1:
-            runs.append(run)
-    best = min(runs, key=lambda run: run.node(stage)["seconds"])
-    return best.node(stage), best
+def both(values: list[float], spelling: str) -> str:
+    return "; ".join(format(value, spelling) for value in values)
 
 
-def stage_row(pipe: Path, python: str, stage: str, scratch: Path) -> str:
-    (small, first), (large, run) = (alone(pipe, stage, size, scratch) for size in SIZES)
-    inputs = [run.printed["nodes"][place]["path"] for place in large["inputs"]]
-    peer = timed([python, "-B", HERE / "peers.py", stage, *inputs]).printed
-    theirs = f"{peer:.3f} | {peer / large['seconds']:.1f}" if peer else " | "
-    ours = f"{small['seconds']:.3f} | {large['seconds']:.3f}"
-    memory = f"{first.megabytes:.0f} | {run.megabytes:.0f}"
-    return f"| `{large['kind']}` | {stage} | {ours} | {memory} | {read_seconds(inputs):.3f} | {theirs} |"
+@dataclass
+class Table:
+    """The rows, as they are measured in one scratch folder."""
 
+    program: Path
+    python: str
+    changes: list[str]
+    scratch: Path
 
-def command_row(pipe: Path, command: str, scratch: Path) -> str:
-    lines = (command.format(manifest=MANIFEST, size=f"--set=size={s}", label=s) for s in SIZES)
-    small, large = (timed([pipe, *line.split()], scratch, is_json=False) for line in lines)
-    name = " ".join(word for word in command.split() if "{" not in word)
-    ours = (
-        f"{small.seconds:.3f} | {large.seconds:.3f} | {small.megabytes:.0f} | {large.megabytes:.0f}"
-    )
-    return f"| `pipe {name}` | | {ours} | | | |"
+    def pipe(self, line: str, size: str) -> Timed:
+        changes = [f"--set={own}" for own in (f"size={size}", "exports=.", *self.changes)]
+        words = [word.format(manifest=MANIFEST, size=size) for word in line.split()]
+        words += changes if "{manifest}" in line else []
+        return timed([self.program, *words], self.scratch, is_json="--json" in words)
+
+    def export(self, size: str) -> None:
+        """The files that `traffic.load` reads, with a published split."""
+        self.pipe("export {manifest} traces {size}", size)
+        rows = ["file,site,part"]
+        for number, name in enumerate(sorted(own.name for own in (self.scratch / size).iterdir())):
+            rows.append(f"{name},{name.rpartition('-')[0]},{'train' if number % 3 else 'test'}")
+        (self.scratch / f"{size}.csv").write_text("\n".join(rows))
+
+    def alone(self, stage: str, size: str) -> Timed:
+        """The best run that computes the stage and nothing else."""
+        if stage in ("loaded", "given") and not (self.scratch / size).exists():
+            self.export(size)
+        line = f"run {{manifest}} {stage} --force={stage} --json"
+
+        def run() -> Timed:
+            first = self.pipe(line, size)
+            return (
+                run()
+                if [own["status"] for own in first.printed["nodes"]].count("ran") > 1
+                else first
+            )
+
+        return min(
+            repeated(run, lambda own: own.seconds), key=lambda own: own.node(stage)["seconds"]
+        )
+
+    def stage(self, stage: str, has_peer: bool) -> str:
+        ours, memory, ratios, theirs = [], [], [], ""
+        for size in SIZES:
+            run = self.alone(stage, size)
+            node = run.node(stage)
+            inputs = [run.printed["nodes"][place]["path"] for place in node["inputs"]]
+            ours.append(node["seconds"])
+            memory.append(run.megabytes)
+            if has_peer:
+                peer = timed([self.python, "-B", HERE / "peers.py", stage, *inputs]).printed
+                ratios.append(peer / node["seconds"])
+                theirs = f"{peer:.3f}"
+        read = [str(self.scratch / size)] if stage == "loaded" else inputs
+        cells = [both(ours, ".3f"), both(memory, ".0f"), f"{read_seconds(read):.3f}", theirs]
+        return f"| `{node['kind']}` | {stage} | {' | '.join(cells)} | {both(ratios, '.1f')} |"
+
+    def command(self, line: str) -> str:
+        runs = [self.pipe(line, size) for size in SIZES]
+        name = " ".join(word for word in line.split() if "{" not in word)
+        seconds, memory = [own.seconds for own in runs], [own.megabytes for own in runs]
+        return f"| `pipe {name}` | | {both(seconds, '.3f')} | {both(memory, '.0f')} | | | |"
 
 
 def main() -> None:
     stages = list(tomllib.loads(MANIFEST.read_text())["stages"])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stages", nargs="*", default=[*stages, "commands"], help="or `commands`")
+    parser.add_argument("--set", action="append", default=[], help="such as seed=8 or objects=3")
     parser.add_argument("--python", default=sys.executable, help="runs the peers")
     parser.add_argument("--pipe", type=Path, default=HERE.parent / "target/release/pipe")
     args = parser.parse_args()
-    print("| Kind | Stage | Small, s | Large, s | MB | MB | Reading, s | Peer, s | Ratio |")
-    print("|---|---|" + "--:|" * 7)
+    peers = subprocess.check_output([args.python, "-B", HERE / "peers.py"], text=True).split()
+    print("| Kind | Stage | Seconds | MB | Reading, s | Peer, s | Ratio |\n|---|---|" + "--:|" * 5)
     with tempfile.TemporaryDirectory() as scratch:
+        table = Table(args.pipe, args.python, args.set, Path(scratch))
         for stage in (stage for stage in args.stages if stage != "commands"):
-            print(stage_row(args.pipe, args.python, stage, Path(scratch)), flush=True)
-        for command in COMMANDS if "commands" in args.stages else ():
-            print(command_row(args.pipe, command, Path(scratch)), flush=True)
+            print(table.stage(stage, stage in peers), flush=True)
+        for line in COMMANDS if "commands" in args.stages else ():
+            print(table.command(line), flush=True)
 
 
 if __name__ == "__main__":

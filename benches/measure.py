@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 HERE = Path(__file__).resolve().parent
+T = TypeVar("T")
 
 
 @dataclass
@@ -87,6 +88,14 @@ def timed(command: Iterable[object], folder: Path | None = None, is_json: bool =
     return Timed(
         json.loads(printed) if is_json and printed else None, seconds, usage.ru_maxrss / 1024
     )
+
+
+def repeated(run: Callable[[], T], seconds: Callable[[T], float]) -> list[T]:
+    """Up to nine runs within two seconds. New memory's cost varies much, and a first call may import."""
+    runs = [run()]
+    while len(runs) < 9 and sum(map(seconds, runs)) < 2:
+        runs.append(run())
+    return runs
 
 
 def medians(measure: Callable[[], Iterable[Row]], repeats: int) -> list[Row]:

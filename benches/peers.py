@@ -1,8 +1,8 @@
-"""The stages of kinds.toml as NumPy, pandas and scikit-learn do them.
+"""The stages of kinds.toml as NumPy, pandas, scikit-learn and PyTorch do them.
 
     peers.py STAGE INPUT_FOLDER...
 
-prints the seconds from the inputs' files to a file of the result, or null if there is no peer.
+prints the seconds from the inputs' files to a file of the result. Alone, it lists the stages.
 """
 
 import json
@@ -20,6 +20,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
+from measure import repeated
 from scipy import sparse
 from sklearn import (
     cluster,
@@ -27,6 +29,7 @@ from sklearn import (
     ensemble,
     linear_model,
     metrics,
+    mixture,
     model_selection,
     naive_bayes,
     neighbors,
@@ -124,6 +127,38 @@ def k_means(features: Path, split: Path) -> object:
     return cluster.KMeans(20, init="random", n_init=1, tol=0, max_iter=500).fit_predict(tested)
 
 
+def em(features: Path, split: Path) -> object:
+    tested = preprocessing.minmax_scale(problem(features, split)[2])
+    starts = cluster.KMeans(20, init="random", n_init=10, tol=0, max_iter=500).fit(tested)
+    start = {"means_init": starts.cluster_centers_, "init_params": "random_from_data"}
+    return mixture.GaussianMixture(20, covariance_type="diag", tol=1e-6, **start).fit_predict(
+        tested
+    )
+
+
+def mlp(features: Path, split: Path) -> object:
+    """Without a validation after each epoch."""
+    x, y, tested = problem(features, split)
+    scaler, nn = preprocessing.StandardScaler().fit(x), torch.nn
+    x, y = torch.tensor(scaler.transform(x)), torch.tensor(y)
+    hidden = [nn.Linear(x.shape[1], 32, bias=False), nn.BatchNorm1d(32), nn.ReLU()]
+    model, epochs, steps = (
+        nn.Sequential(*hidden, nn.Linear(32, int(y.max()) + 1)),
+        40,
+        len(x) * 95 // 5000,
+    )
+    optimiser = torch.optim.Adam(model.parameters(), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, epochs * steps, pct_start=0.2)
+    for _ in range(epochs):
+        for rows in torch.randperm(len(x))[: 50 * steps].view(-1, 50):
+            optimiser.zero_grad()
+            loss = nn.functional.cross_entropy(model(x[rows]), y[rows], label_smoothing=0.1)
+            torch.autograd.backward(loss)
+            optimiser.step()
+            schedule.step()
+    return model.eval()(torch.tensor(scaler.transform(tested))).softmax(1).detach().numpy()
+
+
 def simattack(features: Path, split: Path) -> object:
     """As one sparse product. It leaves out the last query's greater weight."""
     x, y, tested = problem(features, split)
@@ -215,7 +250,7 @@ PEERS: dict[str, Callable[..., object]] = {
     **{row.__name__: per_trace(row) for row in (sequence, metadata, cumul, tam)},
     **{own.__name__: own for own in (overhead, k_means, simattack, closed_world, open_world)},
     **{own.__name__: own for own in (attribution, bayes_bound, holdout, folds, all_words)},
-    **{own.__name__: own for own in (log_profile, users)},
+    **{own.__name__: own for own in (log_profile, users, em, mlp)},
     "ensemble": mean_answers,
     "dense_svm": learner(preprocessing.MinMaxScaler((-1, 1)), svm.SVC(C=32, gamma=2)),
     "dense_tree": learner(tree.DecisionTreeClassifier()),
@@ -231,16 +266,20 @@ PEERS: dict[str, Callable[..., object]] = {
 }
 
 
+def timed(peer: Callable[..., object]) -> float:
+    start = time.perf_counter()
+    with tempfile.TemporaryFile() as file:
+        pickle.dump(peer(*map(Path, sys.argv[2:])), file, protocol=5)
+        return time.perf_counter() - start
+
+
 def main() -> None:
-    peer, seconds = PEERS.get(sys.argv[1]), list[float]()
     warnings.simplefilter("ignore")
-    # The best of several where that is quick, since the first call also imports.
-    while peer and len(seconds) < 3 and sum(seconds) < 1:
-        start = time.perf_counter()
-        with tempfile.TemporaryFile() as file:
-            pickle.dump(peer(*map(Path, sys.argv[2:])), file, protocol=5)
-            seconds.append(time.perf_counter() - start)
-    print(json.dumps(min(seconds, default=None)))
+    print(
+        min(repeated(partial(timed, PEERS[sys.argv[1]]), float))
+        if sys.argv[1:]
+        else " ".join(PEERS)
+    )
 
 
 if __name__ == "__main__":
