@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressState, ProgressStyle};
+use parking_lot::Mutex;
 use pipe_engine::{Event, NodeId, Observer, Outcome, Plan};
 
 use crate::terminal;
@@ -13,6 +14,9 @@ use crate::terminal;
 const NODE: &str = "{spinner} {prefix}\n  {bar:20} {percent:>3}%  {left}  {wide_msg}";
 const STARTING: &str = "{spinner} {prefix}  {elapsed}  {wide_msg}";
 const ALL: &str = "{pos}/{len} nodes  {elapsed}";
+
+/// How long a log goes without news of a node that is making progress.
+const QUIET: Duration = Duration::from_secs(30);
 
 pub struct Progress<'a> {
     plan: &'a Plan,
@@ -26,6 +30,8 @@ struct Running {
     bar: ProgressBar,
     /// When it first said how far it had come, and how far that was. It may have resumed.
     first: Arc<OnceLock<(Instant, u64)>>,
+    /// When a log last had news of it.
+    told: Arc<Mutex<Instant>>,
 }
 
 /// At the mean pace so far. indicatif follows the latest, which a pause for validation makes days.
@@ -51,10 +57,6 @@ impl<'a> Progress<'a> {
         }
     }
 
-    fn running(&self) -> MutexGuard<'_, HashMap<NodeId, Running>> {
-        self.running.lock().expect("nothing panics under this lock")
-    }
-
     fn log(&self, status: &str, node: NodeId, news: &str) {
         let line = format!("{status:7} {}{news}", self.plan.name(node));
         self.screen.suspend(|| terminal::log(&line));
@@ -75,14 +77,24 @@ impl Observer for Progress<'_> {
         let bar = ProgressBar::no_length().with_style(style(STARTING)).with_prefix(name);
         let bar = self.screen.insert_before(&self.all, bar);
         self.keep_moving(&bar);
-        self.running().insert(node, Running { bar, first: Arc::default() });
+        self.running.lock().insert(
+            node,
+            Running { bar, first: Arc::default(), told: Arc::new(Instant::now().into()) },
+        );
     }
 
     fn heard(&self, node: NodeId, event: &Event) {
-        let Running { bar, first } = self.running()[&node].clone();
+        let Running { bar, first, told } = self.running.lock()[&node].clone();
+        let tell = |news: &str| {
+            let left =
+                time_left(&first, bar.position(), bar.length()).map(|left| format!("; {left}"));
+            *told.lock() = Instant::now();
+            self.log("running", node, &format!(": {news}{}", left.unwrap_or_default()));
+        };
         match event {
             Event::Progress(progress) => {
                 if first.set((Instant::now(), progress.done as u64)).is_ok() {
+                    let first = first.clone();
                     let left = move |state: &ProgressState, text: &mut dyn Write| {
                         let left = time_left(&first, state.pos(), state.len());
                         text.write_str(&left.unwrap_or_default()).ok();
@@ -91,19 +103,18 @@ impl Observer for Progress<'_> {
                 }
                 bar.set_length(progress.total as u64);
                 bar.set_position(progress.done as u64);
+                if self.screen.is_hidden() && told.lock().elapsed() > QUIET {
+                    tell(&format!("{}%", 100 * progress.done / progress.total.max(1)));
+                }
             }
-            Event::Milestone(news) if self.screen.is_hidden() => {
-                let left =
-                    time_left(&first, bar.position(), bar.length()).map(|left| format!("; {left}"));
-                self.log("running", node, &format!(": {news}{}", left.unwrap_or_default()));
-            }
+            Event::Milestone(news) if self.screen.is_hidden() => tell(news),
             Event::Milestone(news) | Event::Printed(news) => bar.set_message(terminal::plain(news)),
             Event::Stat(..) | Event::Note(_) | Event::Warning(_) => {}
         }
     }
 
     fn ended(&self, node: NodeId, outcome: &Outcome) {
-        if let Some(Running { bar, .. }) = self.running().remove(&node) {
+        if let Some(Running { bar, .. }) = self.running.lock().remove(&node) {
             bar.finish_and_clear();
             self.screen.remove(&bar);
         }

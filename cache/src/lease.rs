@@ -5,10 +5,10 @@
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
 use fs_err::File;
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use crate::files::{entries, if_present, try_lock};
@@ -39,17 +39,13 @@ impl Lease {
         gate.file().unlock()?;
         Ok(Self(Mutex::new(Listing { gate, list, inside: 0, unlisted: Vec::new() })))
     }
-
-    fn listing(&self) -> MutexGuard<'_, Listing> {
-        self.0.lock().expect("nothing panics under this lock")
-    }
 }
 
 impl Store {
     /// Keeps `gc` out while `work` runs, so that all the blobs that it holds are listed at once.
     pub fn without_gc<T>(&self, work: impl FnOnce() -> T) -> T {
         let Some(lease) = &self.lease else { return work() };
-        let mut listing = lease.listing();
+        let mut listing = lease.0.lock();
         // Where that or the list fails, as on a full disk, a run may still have all that it needs, and
         // one that loses a blob fails.
         if listing.inside == 0 {
@@ -58,7 +54,7 @@ impl Store {
         listing.inside += 1;
         drop(listing);
         let result = work();
-        let Listing { gate, list, inside, unlisted } = &mut *lease.listing();
+        let Listing { gate, list, inside, unlisted } = &mut *lease.0.lock();
         *inside -= 1;
         if *inside == 0 {
             list.write_all(&std::mem::take(unlisted)).ok();
@@ -69,7 +65,7 @@ impl Store {
 
     pub(crate) fn hold(&self, output: Digest) {
         if let Some(lease) = &self.lease {
-            self.without_gc(|| lease.listing().unlisted.extend(output.0.as_bytes()));
+            self.without_gc(|| lease.0.lock().unlisted.extend(output.0.as_bytes()));
         }
     }
 

@@ -24,7 +24,7 @@ pub mod worker;
 pub use change::Change;
 pub use job::{Event, Job, Progress, Recipe};
 pub use machine::{Machine, machine};
-pub use manifest::{Manifest, Overrides};
+pub use manifest::{Manifest, Overrides, SEED};
 pub use param::{Param, Type};
 pub use pipe_cache::{Digest, Store, write_atomically};
 pub use plan::{Labels, Node, NodeId, Plan, Selection};

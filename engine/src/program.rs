@@ -4,11 +4,11 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Mutex;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 
 /// How many of its last lines a failed program's error shows.
 const LAST_WORDS: usize = 20;
@@ -42,7 +42,7 @@ pub fn command(words: &[String], folder: &Path) -> Result<Command> {
 pub fn supervise(mut command: Command, heard: impl Fn(&str) + Send) -> Result<()> {
     let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_owned();
     let (output, input) = std::io::pipe()?;
-    let spare = || SPARE.lock().expect("nothing panics under this lock");
+    let spare = || SPARE.lock();
     let group = spare().pop();
     let group = group.map_or_else(Group::new, Ok)?;
     command.process_group(group.0.id() as i32).stdout(input.try_clone()?).stderr(input);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use pipe_data::some;
 use pipe_engine::{Change, NodeRecord, Problem, RunRecord, Store};
 use serde_json::json;
 
@@ -47,12 +48,14 @@ pub fn diff(args: &args::Diff) -> Result<(), Failure> {
     let changes = params.iter().map(|(_, change)| change.to_string()).unique();
     let nodes =
         params.iter().map(|(node, change)| (change.to_string(), node.clone())).into_group_map();
-    let lines = changes.map(|change| format!("{change}  in {}", some(&nodes[&change])));
+    let lines =
+        changes.map(|change| format!("{change}  in {}", some(&nodes[&change], NAMED, ", ")));
     let others =
         [("removed", removed), ("added", added), ("other data, code or draws", unexplained)];
     let others = others.iter().filter(|(_, nodes)| !nodes.is_empty());
-    let lines =
-        lines.chain(others.map(|(what, nodes)| format!("{what}: {}", some(nodes)))).join("\n");
+    let lines = lines
+        .chain(others.map(|(what, nodes)| format!("{what}: {}", some(nodes, NAMED, ", "))))
+        .join("\n");
     parts.push(if lines.is_empty() { "The parameters are the same.".to_owned() } else { lines });
     let rows = results.iter().map(|(node, Change { name, old, new })| {
         let [old, new] = [old, new].map(|value| value.as_f64());
@@ -115,13 +118,6 @@ impl Difference {
         let names = old.nodes.iter().map(NodeRecord::name);
         difference.removed = names.filter(|name| before.contains_key(name)).collect();
         difference
-    }
-}
-
-fn some(nodes: &[String]) -> String {
-    match nodes.split_at_checked(NAMED) {
-        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => nodes.join(", "),
     }
 }
 

@@ -14,7 +14,8 @@ pub use overrides::Overrides;
 pub(crate) use overrides::assignment;
 pub(crate) use stages::{StageSpec, Variant};
 pub(crate) use value::{Data, Entry, Table, Value};
-pub(crate) use variables::{SEED, Variable, Variables};
+pub use variables::SEED;
+pub(crate) use variables::{Variable, Variables};
 
 use crate::problem::Place;
 use crate::{Problem, Problems, suggest};

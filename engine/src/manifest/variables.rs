@@ -9,7 +9,7 @@ use crate::problem::{Place, nearest};
 use crate::{Problem, suggest};
 
 /// The variable that every random stage mentions unless it has a seed of its own.
-pub(crate) const SEED: &str = "seed";
+pub const SEED: &str = "seed";
 
 /// How deep variables may refer to variables.
 const MAX_DEPTH: usize = 16;

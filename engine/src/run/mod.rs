@@ -20,6 +20,7 @@ pub use outcome::{Finished, Outcome, Outcomes, Said};
 use session::Session;
 pub use work::Details;
 pub(crate) use work::Work;
+pub(crate) use world::Watched;
 
 use crate::{Cluster, Event, NodeId, Plan, Store};
 

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use itertools::Itertools;
+use parking_lot::{Mutex, MutexGuard};
 use pipe_cache::{Blob, Record};
 use serde::Deserialize;
 use serde_json::json;
@@ -79,7 +80,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn tried(&self) -> MutexGuard<'_, HashMap<Digest, (NodeId, Outcome)>> {
-        self.tried.lock().expect("nothing panics under this lock")
+        self.tried.lock()
     }
 
     pub fn is_required(&self, id: NodeId) -> bool {

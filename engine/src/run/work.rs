@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use pipe_cache::{Claim, Record};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -61,7 +61,7 @@ impl Work {
         let (out, kept) = (claim.begin()?, Mutex::new((Said::default(), VecDeque::new())));
         let listener = |event: Event| {
             heard(&event);
-            let (said, log) = &mut *kept.lock().expect("nothing panics under this lock");
+            let (said, log) = &mut *kept.lock();
             match event {
                 Event::Stat(name, value) => drop(said.stats.insert(name, value)),
                 Event::Note(message) => said.notes.push(message),
@@ -87,7 +87,7 @@ impl Work {
         let seconds = start.elapsed().as_secs_f64();
         // A checkpoint may have seen the change too.
         afterwards().inspect_err(|_| drop(std::fs::remove_dir_all(claim.kept())))?;
-        let (said, log) = kept.into_inner().expect("nothing panics under this lock");
+        let (said, log) = kept.into_inner();
         let (identity, finished) = (self.identity.clone(), jiff::Timestamp::now());
         let machine = machine().clone();
         claim.publish(out, Details { identity, finished, machine, log, seconds, said })

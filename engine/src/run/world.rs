@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, ensure};
+use parking_lot::Mutex;
 use pipe_cache::Snapshot;
 
 use crate::{Digest, Probe, Store, program};
@@ -23,15 +24,14 @@ impl<K, V> Default for Memo<K, V> {
 
 impl<K: Hash + Eq, V: Clone> Memo<K, V> {
     pub fn get(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<V> {
-        let cell =
-            self.0.lock().expect("nothing panics under this lock").entry(key).or_default().clone();
+        let cell = self.0.lock().entry(key).or_default().clone();
         let made = cell.get_or_init(|| make().map_err(|error| format!("{error:#}")));
         made.clone().map_err(|message| anyhow!(message))
     }
 }
 
 /// A file or folder as it was when keys were made from it.
-pub(super) struct Watched {
+pub(crate) struct Watched {
     pub path: PathBuf,
     pub snapshot: Snapshot,
     pub digest: Digest,

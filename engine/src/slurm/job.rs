@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use pipe_cache::{Blob, Record, Snapshot};
 use serde::{Deserialize, Serialize};
 
+use crate::run::Watched;
 use crate::run::{Work, catch_panic};
 use crate::{Details, Digest, Event, Registry, Store, machine, write_atomically};
 
@@ -81,23 +82,15 @@ impl Order {
                 ensure!(snapshot.digest() == digest, "it has changed");
                 Ok(snapshot)
             });
-            seen.push((
-                snapshot.with_context(|| format!("the job cannot use {name}"))?,
-                name,
-                path,
-            ));
+            let snapshot = snapshot.with_context(|| format!("the job cannot use {name}"))?;
+            seen.push(Watched { path, snapshot, digest });
         }
         let print = |event: &Event| {
             if let Event::Milestone(line) | Event::Printed(line) = event {
                 println!("{line}");
             }
         };
-        let unchanged = || {
-            seen.iter().try_for_each(|(before, name, path)| {
-                ensure!(Snapshot::take(path, before)? == *before, "{name} changed during the job");
-                Ok(())
-            })
-        };
+        let unchanged = || seen.iter().try_for_each(Watched::ensure_unchanged);
         self.work.perform(claim, (registry, &machine().gpus), &print, unchanged).map(drop)
     }
 }

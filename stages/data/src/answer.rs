@@ -26,17 +26,22 @@ impl Answer<'_> {
     }
 
     /// Ranks the classes by a score for each, such as its votes. The first class wins a tie.
-    pub fn by_scores<T: PartialOrd>(scores: &[T]) -> Self {
-        let mut ranking = Vec::<u32>::with_capacity(RANKED + 1);
-        for (class, score) in scores.iter().enumerate() {
-            if ranking.get(RANKED - 1).is_some_and(|&last| scores[last as usize] >= *score) {
+    pub fn by_scores<T: PartialOrd + Copy>(scores: &[T]) -> Self {
+        let mut best = Vec::<(T, u32)>::with_capacity(RANKED);
+        for (class, &score) in (0..).zip(scores) {
+            if best.len() < RANKED {
+                best.push((score, class));
+            } else if best[RANKED - 1].0 >= score {
                 continue;
             }
-            let above = ranking.iter().rposition(|&other| scores[other as usize] >= *score);
-            ranking.insert(above.map_or(0, |place| place + 1), class as u32);
-            ranking.truncate(RANKED);
+            let mut place = best.len() - 1;
+            while place > 0 && best[place - 1].0 < score {
+                best[place] = best[place - 1];
+                place -= 1;
+            }
+            best[place] = (score, class);
         }
-        Self { ranking: ranking.into(), ..Self::default() }
+        Self { ranking: best.iter().map(|own| own.1).collect(), ..Self::default() }
     }
 
     /// Ranks the classes by their probabilities, and keeps those.
@@ -64,15 +69,16 @@ impl Answer<'_> {
         self.ranking.first().map(|&class| class as usize)
     }
 
-    /// As [`Self::probability`], for every class whose probability may be above zero.
-    pub fn each_probability(&self, mut visit: impl FnMut(usize, f32)) {
-        for (place, &own) in self.probabilities.iter().enumerate() {
-            visit(self.rated.get(place).map_or(place, |&class| class as usize), own);
+    /// Adds so many times each [`Self::probability`] to the class's sum.
+    pub fn add_to(&self, sums: &mut [f64], times: f64) {
+        let terms = self.probabilities.iter().map(|&own| f64::from(own) * times);
+        match (self.probabilities.is_empty(), self.rated.is_empty()) {
+            (true, _) => self.class().into_iter().for_each(|class| sums[class] += times),
+            (_, true) => sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term),
+            _ => {
+                self.rated.iter().zip(terms).for_each(|(&class, term)| sums[class as usize] += term)
+            }
         }
-        self.class()
-            .filter(|_| self.probabilities.is_empty())
-            .into_iter()
-            .for_each(|own| visit(own, 1.0));
     }
 
     /// A model that only decides is sure of its answer.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
+use itertools::Either;
 use pipe_engine::{Artifact, Input, Job, Recipe};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -83,10 +84,9 @@ impl<'a> Assignment<'a> {
             Some(model) => Split::open(model)?.classes(),
             None => split.classes(),
         };
-        let labels = split.samples.iter().map(|s| classes.get_index_of(&s.class).unwrap_or(0));
         let asked = split.problems.iter().map(|own| own.validation.len() + own.test.len());
         Ok(Self {
-            labels: labels.collect(),
+            labels: split.samples.labels(&classes),
             is_compact: asked.sum::<usize>() * classes.len() > MOST_PROBABILITIES,
             classes,
             job,
@@ -131,7 +131,7 @@ impl<'a> Assignment<'a> {
         let predictions = solved.flat_map(|(position, (problem, solution))| {
             let (mut answers, found) = match solution {
                 Ok(solution) => solution,
-                Err(error) => return vec![Err(error)],
+                Err(error) => return Either::Left(std::iter::once(Err(error))),
             };
             findings.absorb(found, ("problem", position));
             if let Some((parts, decoy)) = split.parts.zip(self.class(DECOY)) {
@@ -140,7 +140,7 @@ impl<'a> Assignment<'a> {
             }
             let validation = problem.validation.iter().map(|&row| (row, Role::Validation));
             let rows = validation.chain(problem.test.iter().map(|&row| (row, Role::Test)));
-            let predictions = rows.zip(answers).map(|((row, role), answer)| {
+            Either::Right(rows.zip(answers).map(move |((row, role), answer)| {
                 let sample = &split.samples[row as usize];
                 Ok(Prediction {
                     sample,
@@ -148,8 +148,7 @@ impl<'a> Assignment<'a> {
                     role,
                     answer: self.stored(answer),
                 })
-            });
-            predictions.collect()
+            }))
         });
         let about = (self.classes.clone(), split.subjects.clone());
         Predictions::write(job, split.samples.synthetic, about, predictions)?;

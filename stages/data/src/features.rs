@@ -97,7 +97,9 @@ impl Features {
 
     /// Has them read from the disk while something else goes on.
     pub fn prefetch(&self, row: usize) {
-        self.table.mapping.prefetch(self.row(row));
+        if self.table.mapping.is_large() {
+            self.table.mapping.prefetch(self.row(row));
+        }
     }
 
     /// The column of each of those values, if the shape is words.

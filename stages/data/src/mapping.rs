@@ -62,6 +62,11 @@ impl Mapping {
         unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) }.ok();
     }
 
+    /// Whether its pages may well have to come from the disk again and again.
+    pub fn is_large(&self) -> bool {
+        self.map.len() > RESIDENT
+    }
+
     /// Has the system start to read `values` from the disk.
     pub fn prefetch<T>(&self, values: &[T]) {
         if self.map.as_ptr_range().contains(&values.as_ptr().cast()) {

@@ -12,6 +12,9 @@ use crate::{from_versioned_json, to_versioned_json};
 
 const FILE: &str = "metrics.json";
 
+/// The name of the rate at which a solver stopped short. Reports mark the figures beside it.
+pub const UNCONVERGED: &str = "unconverged";
+
 /// How a figure is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

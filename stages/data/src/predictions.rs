@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use arrow_array::types::{Float32Type, UInt32Type};
 use arrow_array::{StringArray, UInt32Array};
 use indexmap::IndexSet;
+use itertools::izip;
 use pipe_engine::{Artifact, Job};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,13 @@ pub enum Role {
     Validation,
     /// To measure results on.
     Test,
+}
+
+impl Role {
+    /// As files spell it.
+    pub fn name(self) -> &'static str {
+        ["validation", "test"][self as usize]
+    }
 }
 
 /// One model's answer for one sample.
@@ -72,7 +80,29 @@ impl Artifact for Predictions {
 impl Predictions {
     /// The answers for rows of this role, over all problems.
     pub fn of(&self, role: Role) -> impl Iterator<Item = Prediction<'_>> {
-        let all = (0..self.samples.len()).map(|row| self.get(row));
+        let table = &self.table;
+        // An output of older code may lack the column.
+        let rated = table.has("rated").then(|| table.slices::<UInt32Type>("rated"));
+        let answers = izip!(
+            table.slices::<UInt32Type>("ranking"),
+            table.slices::<Float32Type>("probabilities"),
+            rated.into_iter().flatten().chain(std::iter::repeat(&[][..])),
+        );
+        let answers = answers.map(|(ranking, probabilities, rated)| Answer {
+            ranking: ranking.into(),
+            probabilities: probabilities.into(),
+            rated: rated.into(),
+        });
+        let rows = izip!(
+            self.samples.iter(),
+            table.numbers::<UInt32Type>("problem"),
+            table.texts("role"),
+            answers
+        );
+        let all = rows.map(|(sample, problem, role, answer)| {
+            let role = if role == Some(Role::Test.name()) { Role::Test } else { Role::Validation };
+            Prediction { sample, problem, role, answer }
+        });
         all.filter(move |prediction| prediction.role == role)
     }
 
@@ -92,7 +122,7 @@ impl Predictions {
             let prediction = prediction?;
             // Or the likeliest class would quietly be the last.
             ensure!(
-                prediction.answer.probabilities.iter().all(|p| p.is_finite()),
+                prediction.answer.probabilities.iter().fold(true, |all, p| all & p.is_finite()),
                 "the model's answer for {} is not a number",
                 prediction.sample.id
             );
@@ -100,37 +130,14 @@ impl Predictions {
         });
         table::write(&job.out().join(FILE), &Header { synthetic, classes, subjects }, checked)
     }
-
-    fn get(&self, row: usize) -> Prediction<'_> {
-        Prediction {
-            sample: &self.samples[row],
-            problem: self.table.number::<UInt32Type>("problem", row),
-            role: match self.table.text("role", row) {
-                Some("test") => Role::Test,
-                _ => Role::Validation,
-            },
-            answer: Answer {
-                ranking: self.table.slice::<UInt32Type>("ranking", row).into(),
-                probabilities: self.table.slice::<Float32Type>("probabilities", row).into(),
-                // An output of older code may lack the column.
-                rated: match self.table.has("rated") {
-                    true => self.table.slice::<UInt32Type>("rated", row).into(),
-                    false => Default::default(),
-                },
-            },
-        }
-    }
 }
 
 impl Row for Prediction<'_> {
-    const BATCH: usize = table::SHORT_ROWS;
+    const BATCH: usize = table::MIDDLE_ROWS;
 
     fn columns(rows: &[Self]) -> Vec<Column> {
         let problems = UInt32Array::from_iter_values(rows.iter().map(|row| row.problem));
-        let roles = StringArray::from_iter_values(rows.iter().map(|row| match row.role {
-            Role::Validation => "validation",
-            Role::Test => "test",
-        }));
+        let roles = StringArray::from_iter_values(rows.iter().map(|row| row.role.name()));
         let answers = || rows.iter().map(|row| &row.answer);
         let mut columns = Sample::columns(rows.iter().map(|row| row.sample));
         columns.extend([

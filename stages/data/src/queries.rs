@@ -140,7 +140,8 @@ pub struct Joined {
 /// Queries, user by user and then in order of time.
 #[derive(Debug)]
 pub struct Queries {
-    /// One for each query. Its class is its user's name, or in an obfuscated log `real` or `decoy`.
+    /// One for each query. Its class is its user's name, or `decoy`, or `real` where an obfuscator
+    /// leaves the sender known.
     pub samples: Samples,
     /// The users.
     pub log: Log,
@@ -173,6 +174,11 @@ impl Queries {
         Moment(self.table.number::<TimestampMillisecondType>("time", row))
     }
 
+    /// Whether an obfuscator sent it.
+    pub fn is_decoy(&self, row: usize) -> bool {
+        self.table.number::<UInt8Type>("origin", row) > 0
+    }
+
     /// The query in this row, as that of the user at position `user` of another log.
     pub fn copy(&self, row: usize, user: usize) -> (Sample, Query) {
         use Provenance::*;
@@ -187,9 +193,14 @@ impl Queries {
 
     /// A user's rows from `start` up to but not including `end`.
     pub fn between(&self, user: usize, start: Moment, end: Moment) -> Range<usize> {
-        let rows = Vec::from_iter(self.rows[user].clone());
-        let first =
-            |time| self.rows[user].start + rows.partition_point(|&row| self.time(row) < time);
+        let first = |time| {
+            let Range { start: mut low, end: mut high } = self.rows[user];
+            while low < high {
+                let middle = low.midpoint(high);
+                if self.time(middle) < time { low = middle + 1 } else { high = middle }
+            }
+            low
+        };
         first(start)..first(end.max(start))
     }
 
@@ -221,9 +232,12 @@ impl Queries {
 impl Query {
     /// Makes it a sample, as the query at `position` among those of the user `name`.
     pub fn identify(self, name: &str, position: usize, class: &str) -> (Sample, Self) {
-        let numbers = [self.time.0, position as i64].map(i64::to_le_bytes);
-        let content =
-            [numbers.as_flattened(), name.as_bytes(), b"\t", self.text.as_bytes()].concat();
+        let mut content = Vec::with_capacity(17 + name.len() + self.text.len());
+        content.extend(self.time.0.to_le_bytes());
+        content.extend((position as i64).to_le_bytes());
+        content.extend(name.as_bytes());
+        content.push(b'\t');
+        content.extend(self.text.as_bytes());
         (Sample::new(position, Some(class.into()), &content), self)
     }
 }

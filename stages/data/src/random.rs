@@ -25,13 +25,13 @@ pub struct Random {
 impl Random {
     /// The generator of a stage of kind `S` for one `subject`, such as a sample's id.
     pub fn rng<S: Stage>(&self, subject: &str) -> Rng {
-        let mut hasher = blake3::Hasher::new();
-        hasher.update(&self.seed.to_le_bytes());
+        let mut bytes = Vec::with_capacity(128);
+        bytes.extend(self.seed.to_le_bytes());
         for part in [S::KIND, self.stream.as_deref().unwrap_or(""), subject] {
-            hasher.update(&(part.len() as u64).to_le_bytes());
-            hasher.update(part.as_bytes());
+            bytes.extend((part.len() as u64).to_le_bytes());
+            bytes.extend(part.as_bytes());
         }
-        Rng::from_seed(hasher.finalize().into())
+        Rng::from_seed(blake3::hash(&bytes).into())
     }
 
     /// A draw for the `subject` of each number below `count`. Sorting by those shuffles, and no

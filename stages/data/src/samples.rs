@@ -1,14 +1,14 @@
 //! Which samples an artifact is about.
 
 use std::fmt::Display;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail};
 use arrow_array::StringArray;
 use compact_str::ToCompactString;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::table::{Column, Table};
 
@@ -31,12 +31,12 @@ impl Sample {
     /// The sample that `content` is when it is first read or made.
     pub fn new(name: impl Display, class: Class, content: &[u8]) -> Self {
         let hash = blake3::hash(content);
-        let digits: [_; 16] = std::array::from_fn(|n| {
+        let digit = |n: usize| {
             b"0123456789abcdef"[usize::from(hash.as_bytes()[n / 2] >> (4 - n % 2 * 4) & 15)]
-        });
+        };
+        let end: [_; 17] = std::array::from_fn(|n| n.checked_sub(1).map_or(b'@', digit));
         let mut id = name.to_compact_string();
-        id.push('@');
-        id.push_str(str::from_utf8(&digits).expect("digits"));
+        id.push_str(str::from_utf8(&end).expect("digits"));
         Self { id, class }
     }
 
@@ -98,13 +98,38 @@ impl Samples {
         table.has("id").then(|| Self::of(&table, synthetic))
     }
 
+    /// Each stretch of rows that have one class. Most artifacts are in order of class.
+    pub fn runs(&self) -> impl Iterator<Item = (&Class, Range<usize>)> {
+        self.chunk_by(|a, b| a.class == b.class).scan(0, |end, run| {
+            *end += run.len();
+            Some((&run[0].class, *end - run.len()..*end))
+        })
+    }
+
+    /// The classes of the rows for which `counts` holds: sites in order, and the unmonitored last.
+    pub fn classes(&self, counts: impl Fn(usize) -> bool) -> IndexSet<Class> {
+        let counted = self.runs().filter(|(_, rows)| rows.clone().any(&counts));
+        let mut classes: IndexSet<_> = counted.map(|(class, _)| class.clone()).collect();
+        classes.sort_by_key(Option::is_none);
+        classes
+    }
+
+    /// Each row's position among `classes`, or 0 if it has none.
+    pub fn labels(&self, classes: &IndexSet<Class>) -> Vec<usize> {
+        let mut labels = Vec::with_capacity(self.len());
+        for (class, rows) in self.runs() {
+            labels.resize(rows.end, classes.get_index_of(class).unwrap_or(0));
+        }
+        labels
+    }
+
     /// The rows of each monitored site, and then those of the unmonitored pages.
     pub fn by_site(&self) -> (IndexMap<&str, Vec<usize>>, Vec<usize>) {
         let (mut sites, mut unmonitored) = (IndexMap::<_, Vec<_>>::new(), Vec::new());
-        for (row, sample) in self.iter().enumerate() {
-            match &sample.class {
-                Some(site) => sites.entry(site.as_str()).or_default().push(row),
-                None => unmonitored.push(row),
+        for (class, rows) in self.runs() {
+            match class {
+                Some(site) => sites.entry(site.as_str()).or_default().extend(rows),
+                None => unmonitored.extend(rows),
             }
         }
         (sites, unmonitored)

@@ -110,12 +110,10 @@ impl Split {
         used
     }
 
-    /// The classes of the rows in use: sites in the samples' order, and the unmonitored last.
+    /// The classes of the rows in use.
     pub fn classes(&self) -> IndexSet<Class> {
-        let samples = self.samples.iter().zip(self.used()).filter(|(_, used)| *used);
-        let mut classes: IndexSet<_> = samples.map(|(sample, _)| sample.class.clone()).collect();
-        classes.sort_by_key(Option::is_none);
-        classes
+        let used = self.used();
+        self.samples.classes(|row| used[row])
     }
 }
 

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::quantile;
 use crate::{Queries, Samples};
 
 /// It holds no query's text and no source id.
@@ -46,8 +47,11 @@ impl Survey {
     pub fn spread(&mut self, name: &'static str, values: impl Iterator<Item = f64>) {
         let mut values = Vec::from_iter(values);
         values.sort_by(f64::total_cmp);
-        let (Some(&least), Some(&most)) = (values.first(), values.last()) else { return };
-        let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
+        let [Some(least), Some(median), Some(most)] =
+            [0.0, 0.5, 1.0].map(|share| quantile(&values, share))
+        else {
+            return;
+        };
         let ends = (0..).flat_map(|power| [1.0, 3.0].map(|step| step * 10f64.powi(power)));
         let mut counted = 0;
         let bins = ends.skip_while(|&end| end < least).map_while(|end| {

@@ -27,6 +27,7 @@ const HEADER: &str = "pipe";
 /// The rows of a batch are fixed, so that the bytes do not depend on the threads. A batch fits a
 /// core's cache, whether its rows are as long as traces or as short as queries.
 pub(crate) const LONG_ROWS: usize = 64;
+pub(crate) const MIDDLE_ROWS: usize = 512;
 pub(crate) const SHORT_ROWS: usize = 4096;
 
 /// A named column, and whether it may hold nulls.
@@ -150,7 +151,11 @@ impl Table {
         let schema = footer.schema().context("it has no schema")?;
         let schema = arrow_ipc::convert::try_fb_to_schema(schema)?;
         let header = from_versioned_json(schema.metadata.get(HEADER).context("it has no header")?)?;
-        let decoder = FileDecoder::new(Arc::new(schema), footer.version());
+        #[expect(unsafe_code, reason = "checking every text would cost more than many stages do")]
+        // SAFETY: Arrow's own writer made the file, and a run checks its digest before a stage reads it.
+        let decoder = unsafe {
+            FileDecoder::new(Arc::new(schema), footer.version()).with_skip_validation(true)
+        };
         let (mut batches, mut starts) = (Vec::new(), vec![0]);
         for block in footer.recordBatches().iter().flatten() {
             let length = block.bodyLength() as usize + block.metaDataLength() as usize;
@@ -203,6 +208,17 @@ impl Table {
 
     pub fn numbers<T: ArrowPrimitiveType>(&self, column: &str) -> impl Iterator<Item = T::Native> {
         self.parts(column).flat_map(|part| part.as_primitive::<T>().values().iter().copied())
+    }
+
+    pub fn slices<T: ArrowPrimitiveType>(
+        &self,
+        column: &str,
+    ) -> impl Iterator<Item = &[T::Native]> {
+        self.parts(column).flat_map(|part| {
+            let lists = part.as_list::<i32>();
+            let items = lists.values().as_primitive::<T>().values();
+            lists.value_offsets().windows(2).map(|ends| &items[ends[0] as usize..ends[1] as usize])
+        })
     }
 
     pub fn number<T: ArrowPrimitiveType>(&self, column: &str, row: usize) -> T::Native {

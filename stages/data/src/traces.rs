@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Int8Type, Int64Type, UInt32Type};
 use arrow_array::{BooleanArray, Int8Array, Int64Array, StringArray, UInt32Array};
+use arrow_buffer::BooleanBuffer;
 use arrow_buffer::BooleanBufferBuilder;
 use pipe_engine::{Artifact, Job};
 use rayon::prelude::*;
@@ -115,9 +116,7 @@ impl Traces {
             true => signs.iter().map(|&sign| cell(0, sign)).collect(),
             false => times.iter().zip(signs).map(|(&time, &sign)| cell(time, sign)).collect(),
         };
-        let (dummies, range) = self.table.list("dummy", row);
-        let dummies = dummies.as_boolean().values().slice(range.start, range.len());
-        dummies.set_indices().for_each(|i| cells[i].dummy = true);
+        self.dummies(row).set_indices().for_each(|i| cells[i].dummy = true);
         let sizes = self.table.slice::<UInt32Type>("size", row);
         cells.iter_mut().zip(sizes).for_each(|(cell, &size)| cell.size = size);
         cells
@@ -131,6 +130,19 @@ impl Traces {
         )
     }
 
+    /// Which of them a defense added.
+    pub fn dummies(&self, row: usize) -> BooleanBuffer {
+        let (all, range) = self.table.list("dummy", row);
+        all.as_boolean().values().slice(range.start, range.len())
+    }
+
+    /// How many of them are outgoing.
+    pub fn outgoing(&self, row: usize) -> usize {
+        // Counts that fit a byte are summed many at a time.
+        let count = |signs: &[i8]| signs.iter().map(|&sign| u8::from(sign > 0)).sum::<u8>();
+        self.table.slice::<Int8Type>("direction", row).chunks(224).map(count).map(usize::from).sum()
+    }
+
     /// How many they are.
     pub fn length(&self, row: usize) -> usize {
         self.table.list("direction", row).1.len()
@@ -139,6 +151,11 @@ impl Traces {
     /// Whether they have sizes.
     pub fn has_sizes(&self, row: usize) -> bool {
         !self.table.list("size", row).1.is_empty()
+    }
+
+    /// Each row's subpage.
+    pub fn pages(&self) -> impl Iterator<Item = Option<&str>> {
+        self.table.texts("page")
     }
 
     /// The rest of this row.

@@ -17,6 +17,9 @@ const STEPS: usize = 20;
 /// Every set of weights is tried, and this many models already have 1,771.
 const MOST_FITTED: usize = 4;
 
+/// The rows that are averaged before they are written.
+const AT_ONCE: usize = 512;
+
 /// Averages the probabilities of several models, as Var-CNN does for direction and time.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Ensemble {
@@ -74,8 +77,8 @@ impl Stage for Ensemble {
                 "`fit_weights` needs answers for validation rows; a `learn.*` stage gives them \
                  with `validate = true`"
             );
-            for panels in validation.chunk_by(|a, b| a[0].problem == b[0].problem) {
-                let (problem, weights) = (panels[0][0].problem, fit(panels, &models));
+            for panels in validation.chunk_by(|a, b| a.problem == b.problem) {
+                let (problem, weights) = (panels[0].problem, fit(panels, &models));
                 let rows = weights
                     .iter()
                     .enumerate()
@@ -84,11 +87,16 @@ impl Stage for Ensemble {
                 fitted.insert(problem, weights);
             }
         }
-        let panels = validation.iter().merge_by(&test, |a, b| a[0].problem <= b[0].problem);
-        let averaged = panels.map(|panel| {
+        let [validation, test] = [&validation, &test].map(|own| own.chunks(models.len()));
+        let panels = validation.merge_by(test, |a, b| a[0].problem <= b[0].problem).collect_vec();
+        let mean = |panel: &&Panel<'_>| {
             let weights = self.weights.as_ref().unwrap_or_else(|| &fitted[&panel[0].problem]);
-            Ok(Prediction { answer: average(panel, weights, classes.len()), ..panel[0] })
-        });
+            average(panel, weights, classes.len())
+        };
+        let answers =
+            panels.chunks(AT_ONCE).flat_map(|wave| wave.par_iter().map(mean).collect::<Vec<_>>());
+        let averaged =
+            panels.iter().zip(answers).map(|(panel, answer)| Ok(Prediction { answer, ..panel[0] }));
         Predictions::write(
             job,
             synthetic,
@@ -100,25 +108,32 @@ impl Stage for Ensemble {
 }
 
 /// Every model's prediction for one row.
-type Panel<'a> = Vec<Prediction<'a>>;
+type Panel<'a> = [Prediction<'a>];
 
-fn panels(models: &[Predictions], role: Role) -> Result<Vec<Panel<'_>>> {
-    let rows = |model| Predictions::of(model, role).map(|p| (p.problem, p.sample));
-    let mut panels = models[0].of(role).map(|_| Vec::new()).collect_vec();
-    for model in models {
-        let same = model.classes.iter().eq(&models[0].classes) && rows(model).eq(rows(&models[0]));
-        ensure!(same, "the models of `predictions` were not all trained on one split");
-        panels.iter_mut().zip(model.of(role)).for_each(|(panel, own)| panel.push(own));
+/// End to end.
+fn panels(models: &[Predictions], role: Role) -> Result<Vec<Prediction<'_>>> {
+    let mut all = models.iter().map(|model| model.of(role)).collect_vec();
+    let mut panels = Vec::with_capacity(models.len() * models[0].samples.len());
+    let mut is_same = models.iter().map(|model| model.classes.as_slice()).all_equal();
+    loop {
+        let start = panels.len();
+        panels.extend(all.iter_mut().filter_map(Iterator::next));
+        let panel = &panels[start..];
+        is_same &= [0, models.len()].contains(&panel.len())
+            && panel.iter().map(|own| (own.problem, own.sample)).all_equal();
+        ensure!(is_same, "the models of `predictions` were not all trained on one split");
+        if panel.is_empty() {
+            return Ok(panels);
+        }
     }
-    Ok(panels)
 }
 
 fn average(panel: &Panel, weights: &[f64], classes: usize) -> Answer<'static> {
     let mut sums = vec![0.0; classes];
     for (own, weight) in panel.iter().zip(weights) {
-        own.answer.each_probability(|class, own| sums[class] += f64::from(own) * weight);
+        own.answer.add_to(&mut sums, *weight);
     }
-    let means = sums.into_iter().map(|sum| sum as f32).collect_vec();
+    let means = sums.iter().map(|&sum| sum as f32).collect_vec();
     match means.iter().any(|&mean| mean != 0.0) {
         true if panel.iter().any(|own| !own.answer.rated.is_empty()) => {
             Answer::by_probabilities(means).compact()
@@ -128,14 +143,14 @@ fn average(panel: &Panel, weights: &[f64], classes: usize) -> Answer<'static> {
     }
 }
 
-fn fit(panels: &[Panel], models: &[Predictions]) -> Vec<f64> {
+fn fit(panels: &[Prediction], models: &[Predictions]) -> Vec<f64> {
     let classes = &models[0].classes;
     let grid = models.iter().map(|_| 0..=STEPS).multi_cartesian_product();
     let grid = grid.filter(|steps| steps.iter().sum::<usize>() == STEPS).collect_vec();
     let weights = |steps: &[usize]| steps.iter().map(|&n| n as f64 / STEPS as f64).collect_vec();
     let best = grid.par_iter().min_by_key(|steps| {
         let weights = weights(steps);
-        let wrong = panels.iter().filter(|panel| {
+        let wrong = panels.chunks(models.len()).filter(|panel| {
             let answered = average(panel, &weights, classes.len()).class();
             answered.map(|class| &classes[class]) != Some(&panel[0].sample.class)
         });

@@ -81,7 +81,7 @@ pub fn arff(features: &Features, folder: &Path) -> Result<()> {
         )
     };
     let ((classes, labels), width) = (labels(&features.samples), features.shape.width());
-    let classes = classes.into_iter().map(quoted).collect_vec();
+    let classes = classes.iter().map(|class| quoted(class)).collect_vec();
     write_file(&folder.join("features.arff"), |file| {
         writeln!(file, "@relation features")?;
         for name in names(&features.shape) {

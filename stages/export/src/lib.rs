@@ -10,7 +10,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use indexmap::IndexSet;
+
 use itertools::Itertools;
 use pipe_data::{Class, Features, Predictions, Samples, Traces};
 use pipe_engine::Artifact;
@@ -87,12 +87,10 @@ fn write_file(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> R
 }
 
 /// The classes' names, with the unmonitored pages last, and each row's position among them.
-fn labels(samples: &Samples) -> (Vec<&str>, Vec<i64>) {
-    let mut classes: IndexSet<&Class> = samples.iter().map(|sample| &sample.class).collect();
-    classes.sort_by_key(|class| class.is_none());
-    let labels = samples.iter().filter_map(|sample| classes.get_index_of(&sample.class));
-    let labels = labels.map(|label| label as i64).collect();
-    (classes.into_iter().map(class_name).collect(), labels)
+fn labels(samples: &Samples) -> (Vec<String>, Vec<i64>) {
+    let classes = samples.classes(|_| true);
+    let labels = samples.labels(&classes).into_iter().map(|label| label as i64).collect();
+    (classes.iter().map(|class| class_name(class).to_owned()).collect(), labels)
 }
 
 fn class_name(class: &Class) -> &str {

@@ -18,14 +18,14 @@ pub fn csv(predictions: &Predictions, folder: &Path) -> Result<()> {
         columns,
         rated.clone().map(|class| format!("p_{}", class_name(class))),
     ))?;
-    for (role, name) in [(Role::Validation, "validation"), (Role::Test, "test")] {
+    for role in [Role::Validation, Role::Test] {
         for own in predictions.of(role) {
             let answer = predictions.answered(&own).map_or("", class_name);
             let texts = [
                 &own.sample.id,
                 class_name(&own.sample.class),
                 &own.problem.to_string(),
-                name,
+                role.name(),
                 answer,
             ]
             .map(spreadsheet_text);

@@ -34,22 +34,30 @@ pub fn folder(traces: Traces, format: Format, folder: &Path) -> Result<()> {
     (0..traces.samples.len()).into_par_iter().try_for_each(|row| {
         let (path, has_sizes) = (folder.join(path(&traces, row, format)), traces.has_sizes(row));
         fs_err::create_dir_all(path.parent().unwrap_or(folder))?;
-        write_file(&path, |file| {
-            for Cell { time_ns, size, direction, dummy } in traces.cells(row) {
-                if format == Format::Wang {
-                    let (seconds, rest) = (time_ns / NANOS_PER_SECOND, time_ns % NANOS_PER_SECOND);
-                    writeln!(file, "{seconds}.{rest:09}\t{}", direction as i64 * i64::from(size))?;
-                    continue;
-                }
-                let word = ["r", "s", "rp", "sp"]
-                    [usize::from(direction == Direction::Out) + 2 * usize::from(dummy)];
-                match has_sizes {
-                    true => writeln!(file, "{time_ns},{word},{size}")?,
-                    false => writeln!(file, "{time_ns},{word}")?,
+        let (mut text, mut digits) = (Vec::new(), itoa::Buffer::new());
+        for Cell { time_ns, size, direction, dummy } in traces.cells(row) {
+            if format == Format::Wang {
+                text.extend(digits.format(time_ns / NANOS_PER_SECOND).as_bytes());
+                // A leading 1 keeps the fraction's zeros, and then becomes its point.
+                let point = text.len();
+                text.extend(
+                    digits.format(NANOS_PER_SECOND + time_ns % NANOS_PER_SECOND).as_bytes(),
+                );
+                text[point] = b'.';
+                text.push(b'\t');
+                text.extend(digits.format(direction as i64 * i64::from(size)).as_bytes());
+            } else {
+                let word = usize::from(direction == Direction::Out) + 2 * usize::from(dummy);
+                text.extend(digits.format(time_ns).as_bytes());
+                text.extend([",r", ",s", ",rp", ",sp"][word].as_bytes());
+                if has_sizes {
+                    text.push(b',');
+                    text.extend(digits.format(size).as_bytes());
                 }
             }
-            Ok(())
-        })
+            text.push(b'\n');
+        }
+        write_file(&path, |file| Ok(file.write_all(&text)?))
     })
 }
 

@@ -23,12 +23,18 @@ pub fn plain_name(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
+/// Takes the first line off `text`, however it ends.
+pub fn take_line<'a>(text: &mut &'a str) -> &'a str {
+    let (line, next) = text.split_once(['\n', '\r']).unwrap_or((text, ""));
+    *text = text[line.len()..].strip_prefix("\r\n").unwrap_or(next);
+    line
+}
+
 /// The first line of `text` in whose [`plain_name`]s `read` finds what it needs.
 pub fn find_header<T>(text: &str, read: impl Fn(&[String]) -> Option<T>) -> Option<(Header, T)> {
     let mut rest = text;
     for line in 1..=TITLE_LINES {
-        let (own, next) = rest.split_once(['\n', '\r']).unwrap_or((rest, ""));
-        rest = rest[own.len()..].strip_prefix("\r\n").unwrap_or(next);
+        let own = take_line(&mut rest);
         for delimiter in *b"\t,;|" {
             let names: Vec<_> = own.split(char::from(delimiter)).map(plain_name).collect();
             if let Some(found) = read(&names) {

@@ -5,6 +5,6 @@ mod header;
 mod list;
 mod member;
 
-pub use header::{Header, find_header, plain_name};
+pub use header::{Header, find_header, plain_name, take_line};
 pub use list::{Listing, list, list_first};
 pub use member::{Member, Window};

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use linfa::traits::PredictInplace;
+use pipe_data::UNCONVERGED;
 use pipe_data::{Features, Fitting, Metric, Metrics, Solution};
 use pipe_engine::{Input, Stage};
 use schemars::JsonSchema;
@@ -11,8 +12,6 @@ use crate::arrays::Stored;
 use crate::rows::{Answers, Labelled, Rows};
 use crate::scaling::Scale;
 use crate::vocabulary::Weighting;
-
-pub const UNCONVERGED: &str = "unconverged";
 
 /// The parameters that all learners have.
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -16,6 +16,7 @@ mod rows;
 mod run;
 mod scaling;
 mod simattack;
+mod softmax;
 mod svm;
 mod tree;
 mod vocabulary;

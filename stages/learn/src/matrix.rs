@@ -40,7 +40,9 @@ impl Matrix {
         width: usize,
         rows: impl ExactSizeIterator<Item = Row<'a>>,
     ) -> bool {
-        rows.len() * width > SPARSE * rows.map(|row| row.entries().count()).sum::<usize>()
+        let nonzero =
+            |row: Row| row.values.iter().map(|&own| u32::from(own != 0.0)).sum::<u32>() as usize;
+        rows.len() * width > SPARSE * rows.map(nonzero).sum::<usize>()
     }
 
     /// Adds a row with these values, in rising order of column.
@@ -57,6 +59,22 @@ impl Matrix {
             entries.for_each(|(column, value)| self.values[start + column] = value);
         }
         self.starts.push(self.values.len());
+    }
+
+    /// Adds a row that has a value for each of its first columns, or else names its columns.
+    pub fn push_row(&mut self, row: Row) {
+        if self.is_sparse() || row.columns.is_some() {
+            return self.push(row.entries());
+        }
+        // Adding zero takes a zero's sign off.
+        self.values.extend(row.values.iter().map(|value| value + 0.0));
+        self.values.resize(self.starts.len() * self.width, 0.0);
+        self.starts.push(self.values.len());
+    }
+
+    /// Makes room for so many more dense rows.
+    pub fn reserve(&mut self, rows: usize) {
+        self.values.reserve_exact(if self.is_sparse() { 0 } else { rows * self.width });
     }
 
     pub fn width(&self) -> usize {
@@ -101,7 +119,7 @@ impl Stored for Matrix {
         let width = arrays.one::<u32>("rows.width")? as usize;
         let mut matrix = Self::new(width, columns.peek().is_some());
         for values in arrays.lists("rows.values") {
-            matrix.push(Row { values: &values, columns: columns.next().as_deref() }.entries());
+            matrix.push_row(Row { values: &values, columns: columns.next().as_deref() });
         }
         Ok(matrix)
     }

@@ -83,6 +83,9 @@ impl Rows {
         let (rows, places) = self.distinct();
         let mut answers = model.default_target(&rows);
         model.predict_inplace(&rows, &mut answers);
+        if answers.len() == places.len() {
+            return answers;
+        }
         places.into_iter().map(|place| answers[place as usize].clone()).collect()
     }
 }

@@ -1,16 +1,18 @@
 //! Runs a `learn.*` node: one model for each problem of its split.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
+use parking_lot::Mutex;
+use pipe_data::UNCONVERGED;
 use pipe_data::{Assignment, Features, Metrics, Origin, Problem, REAL, Shape, Solution};
 use pipe_engine::{Job, machine};
 use rayon::prelude::*;
 
 use crate::arrays::{Arrays, Stored};
-use crate::learner::{Learner, Lesson, Overlapping, Tick, UNCONVERGED};
+use crate::learner::{Learner, Lesson, Overlapping, Tick};
 use crate::matrix::{Matrix, Row};
 use crate::preparation::Preparation;
 use crate::rows::{Classes, Labelled, Rows};
@@ -33,7 +35,7 @@ pub fn run<L: Learner>(learner: &L, job: &Job) -> Result<()> {
     let Features { shape, .. } = features;
     let (done, seconds) = (Mutex::new(0.0), Mutex::default());
     let tick = |share: f64| {
-        let mut done = done.lock().expect("nothing panics under this lock");
+        let mut done = done.lock();
         *done += share * TICKS as f64;
         job.progress(*done as usize, TICKS);
     };
@@ -57,7 +59,7 @@ pub fn run<L: Learner>(learner: &L, job: &Job) -> Result<()> {
         assignment.answer(positions.chunks(at_once).flat_map(wave))?
     };
 
-    let [training, testing] = node.seconds.into_inner().expect("nothing panics under this lock");
+    let [training, testing] = node.seconds.into_inner();
     if job.reused().is_none() {
         job.stat("training_seconds", training);
     }
@@ -80,11 +82,12 @@ fn read(features: &Features, used: &[bool]) -> Result<(Matrix, Vec<u32>)> {
     let bytes = (values * size_of::<f32>()) as f64;
     machine().ensure_room(bytes, "give the split fewer rows, or the features fewer columns")?;
     let (mut matrix, mut ids) = (Matrix::new(features.shape.width(), sparse), vec![0; used.len()]);
+    matrix.reserve(rows.len());
     for (id, (&sample, row)) in rows.iter().zip(rows.iter().map(row)).enumerate() {
-        if !row.values.iter().all(|value| value.is_finite()) {
+        if !row.values.iter().fold(true, |all, value| all & value.is_finite()) {
             bail!("a feature of {} is not a number", features.samples[sample].id);
         }
-        matrix.push(row.entries());
+        matrix.push_row(row);
         ids[sample] = id as u32;
     }
     Ok((matrix, ids))
@@ -115,8 +118,7 @@ impl<L: Learner> Node<'_, L> {
 
     fn timed<T>(&self, phase: usize, work: impl FnOnce() -> T) -> T {
         let (started, result) = (Instant::now(), work());
-        self.seconds.lock().expect("nothing panics under this lock")[phase] +=
-            started.elapsed().as_secs_f64();
+        self.seconds.lock()[phase] += started.elapsed().as_secs_f64();
         result
     }
 

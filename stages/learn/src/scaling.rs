@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arrays::{Arrays, Stored};
 use crate::matrix::Matrix;
+use crate::matrix::Row;
 use crate::rows::Rows;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,12 +39,12 @@ pub fn summarise(rows: &Rows) -> Vec<Summary> {
         Summary { least: f64::MAX, greatest: f64::MIN, mean: 0.0, variance: 0.0, nonzero: 0 };
     let mut columns = vec![empty; rows.nfeatures()];
     let entries = || rows.iter().flat_map(|row| row.entries()).map(|(c, v)| (c, f64::from(v)));
-    for (column, value) in entries() {
+    entries().for_each(|(column, value)| {
         let own = &mut columns[column];
         (own.least, own.greatest) = (own.least.min(value), own.greatest.max(value));
         own.mean += value;
         own.nonzero += 1;
-    }
+    });
     columns.iter_mut().for_each(|own| own.mean /= count);
     entries().for_each(|(c, value)| columns[c].variance += (value - columns[c].mean).powi(2));
     for own in &mut columns {
@@ -82,16 +83,23 @@ impl Scaling {
     pub fn apply(&self, rows: &Rows) -> Matrix {
         let centred = self.centres.iter().any(|&centre| centre != 0.0);
         let mut scaled = Matrix::new(rows.nfeatures(), !centred && rows.matrix.is_sparse());
+        let mut whole = Vec::new();
+        scaled.reserve(rows.nsamples());
         for row in rows.iter() {
-            if centred {
-                let columns = izip!(0.., &self.centres, &self.factors);
-                let value =
-                    |(c, centre, factor)| ((f64::from(row.get(c)) - centre) * factor) as f32;
-                scaled.push(columns.map(value).enumerate());
-            } else {
+            if scaled.is_sparse() {
                 scaled
                     .push(row.entries().map(|(c, v)| (c, (f64::from(v) * self.factors[c]) as f32)));
+                continue;
             }
+            whole.clear();
+            match row.columns {
+                Some(_) => whole.extend((0..rows.nfeatures() as u32).map(|column| row.get(column))),
+                None => whole.extend(row.values),
+            }
+            for (value, centre, factor) in izip!(&mut whole, &self.centres, &self.factors) {
+                *value = ((f64::from(*value) - centre) * factor) as f32;
+            }
+            scaled.push_row(Row { values: &whole, columns: None });
         }
         scaled
     }

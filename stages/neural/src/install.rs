@@ -89,5 +89,9 @@ pub fn worker() -> Result<Command> {
     let path = std::env::join_paths([libtorch()?.folder.join("lib")].into_iter().chain(others))?;
     let mut command = Command::new(program);
     command.env("LD_LIBRARY_PATH", path);
+    // LibTorch's idle threads would spin for milliseconds on the cores that the convolutions need.
+    if std::env::var_os("GOMP_SPINCOUNT").is_none() {
+        command.env("GOMP_SPINCOUNT", "3000");
+    }
     Ok(command)
 }

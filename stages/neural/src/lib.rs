@@ -19,10 +19,24 @@ pub use rf::Rf;
 pub use training::{Device, Plateau, Precision, Schedule, Training};
 pub use var_cnn::{Convolutions, VarCnn};
 
+/// An array of `$each`, with `$network` standing for each network's stage in turn. This is their only
+/// list, here and in the worker.
+#[macro_export]
+macro_rules! each_network {
+    ($network:ident => $each:expr) => {
+        $crate::each_network!($network => $each, VarCnn, Df, Rf, Mlp)
+    };
+    ($network:ident => $each:expr, $($stage:ident),+) => {
+        [$({
+            type $network = $crate::$stage;
+            $each
+        }),+]
+    };
+}
+
 /// The stages of this crate.
 pub fn kinds() -> Vec<Kind> {
-    let kinds = [Kind::of::<VarCnn>(), Kind::of::<Df>(), Kind::of::<Rf>(), Kind::of::<Mlp>()];
-    kinds.map(|kind| kind.requiring(|| install::worker().map(drop))).into()
+    each_network!(Network => Kind::of::<Network>().requiring(|| install::worker().map(drop))).into()
 }
 
 fn run_in_worker(stage: &impl Stage, job: &Job) -> Result<()> {

@@ -116,8 +116,10 @@ impl Select {
             chosen.push((user, Some(Cohort::default())));
         }
         let is_active = |user: usize, date| {
-            let before = queries.between(user, Moment::FIRST, date).len();
-            0 < before && before < queries.rows[user].len()
+            let rows = &queries.rows[user];
+            !rows.is_empty()
+                && queries.time(rows.start) < date
+                && date <= queries.time(rows.end - 1)
         };
         let free = (0..users.len()).filter(|&user| chosen.iter().all(|(other, _)| *other != user));
         let mut all = free.collect_vec();

@@ -1,11 +1,13 @@
 //! `features.words`.
 
 use anyhow::Result;
+use indexmap::IndexSet;
 use itertools::Itertools;
+use pipe_data::grouped;
 use pipe_data::{DAY_MS, Features, Moment, Name, Queries, Shape};
 use pipe_engine::{Input, Invalid, Job, Stage};
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxBuildHasher;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
@@ -71,29 +73,39 @@ impl Stage for Words {
     fn run(&self, job: &Job) -> Result<()> {
         let queries = self.queries.open()?;
         // Most queries, and nearly all decoys, are repeats.
-        let texts: FxHashSet<_> = (0..queries.samples.len()).map(|row| queries.text(row)).collect();
-        let terms: Vec<_> = texts.into_par_iter().map(|text| (text, self.terms(text))).collect();
-        let vocabulary: FxHashSet<_> = terms.iter().flat_map(|(_, terms)| terms).collect();
-        let vocabulary = vocabulary.into_iter().sorted_unstable().collect_vec();
-        let mut columns = self.numbers();
-        let numbers = columns.len();
-        let places: FxHashMap<_, _> = vocabulary.iter().copied().zip(numbers as u32..).collect();
-        let counts = terms.par_iter().map(|(text, terms)| {
-            let counted =
-                terms.iter().map(|term| places[term]).sorted_unstable().dedup_with_count();
-            (*text, counted.map(|(count, column)| (column, count as f32)).collect_vec())
+        let mut texts = IndexSet::<_, FxBuildHasher>::default();
+        let places = (0..queries.samples.len())
+            .map(|row| texts.insert_full(queries.text(row)).0 as u32)
+            .collect_vec();
+        // Sorting reads memory in order, where a map of millions of terms would not.
+        let terms = (0..texts.len()).into_par_iter().flat_map_iter(|place| {
+            self.terms(texts[place]).into_iter().map(move |term| (start(&term), term, place as u32))
         });
-        let counts: FxHashMap<_, _> = counts.collect();
-        job.stat("words", vocabulary.len());
-        columns.extend(vocabulary.iter().map(ToString::to_string));
-
+        let mut terms: Vec<_> = terms.collect();
+        terms.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
+        let (mut columns, mut uses) = (self.numbers(), Vec::with_capacity(terms.len()));
+        let numbers = columns.len();
+        for own in terms.chunk_by(|a, b| a.0 == b.0 && a.1 == b.1) {
+            uses.extend(own.iter().map(|&(.., place)| (place, columns.len() as u32)));
+            columns.push(own[0].1.as_str().to_owned());
+        }
+        drop(terms);
+        let (uses, starts) =
+            grouped(texts.len(), uses.iter().map(|&(place, column)| (place as usize, column)));
+        job.stat("words", columns.len() - numbers);
         let shape = Shape::Words { columns, numbers, shown: self.show_words };
         Features::write_sparse(job, &queries.samples, shape, |row| {
-            let text = queries.text(row);
-            let numbers = self.values(text, queries.time(row));
-            numbers.chain(counts[text].iter().copied()).filter(|&(_, value)| value != 0.0).unzip()
+            let [start, end] = [0, 1].map(|next| starts[places[row] as usize + next] as usize);
+            let counts = uses[start..end].chunk_by(u32::eq).map(|own| (own[0], own.len() as f32));
+            let numbers = self.values(queries.text(row), queries.time(row));
+            numbers.chain(counts).filter(|&(_, value)| value != 0.0).unzip()
         })
     }
+}
+
+/// A term's first bytes, in the order of the whole.
+fn start(term: &str) -> u64 {
+    u64::from_be_bytes(std::array::from_fn(|n| term.as_bytes().get(n).copied().unwrap_or(0)))
 }
 
 impl Words {
@@ -101,7 +113,9 @@ impl Words {
         let word = |word: &str| if self.stem { stem(word).into() } else { Name::from(word) };
         let own = words(text).filter(|_| self.words).map(word).collect_vec();
         let grams = (1..=self.ngrams).flat_map(|n| own.windows(n));
-        let mut terms = grams.map(|gram| gram.iter().join(" ").into()).collect_vec();
+        let mut terms = grams
+            .map(|gram| Name::from_iter(Itertools::intersperse(gram.iter().map(Name::as_str), " ")))
+            .collect_vec();
         for (size, word) in self.character_grams.iter().cartesian_product(words(text)) {
             let letters = word.chars().collect_vec();
             // No word has a colon.

@@ -1,5 +1,6 @@
 //! A measured number, with what a reader must know of it.
 
+use pipe_data::UNCONVERGED;
 use pipe_data::{Metric, Unit};
 
 use crate::stage::Measured;
@@ -7,8 +8,6 @@ use crate::statistics::{Estimate, wilson};
 
 /// With fewer, a single sample moves a rate by more than a point.
 const ENOUGH: u64 = 100;
-
-const UNCONVERGED: &str = "unconverged";
 
 /// The marks that a cell may end in, and what they mean.
 pub const MARKS: [(char, &str); 2] =

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use crate::figure::{Figure, Reading};
 use crate::stage::{Labels, Measured};
 
-pub const SEED: &str = "seed";
+pub use pipe_engine::SEED;
 
 /// One stage at one point of its other axes.
 pub struct Repeated<'a> {

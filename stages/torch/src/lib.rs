@@ -17,9 +17,9 @@ mod window;
 
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::Context;
 use pipe_engine::{Stage, worker};
-use pipe_neural::{Device, Df, Mlp, Precision, Rf, VarCnn};
+use pipe_neural::{Device, Precision};
 use serde_json::from_value;
 
 /// The `main` of the worker, whose sources have the digest `code`.
@@ -29,12 +29,14 @@ pub fn serve(code: &str) -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|flag| flag == "--describe") {
         return describe(code);
     }
-    worker::serve(code, |kind, params, job| match kind {
-        VarCnn::KIND => train::run::<VarCnn>(&from_value(params)?, job),
-        Df::KIND => train::run::<Df>(&from_value(params)?, job),
-        Rf::KIND => train::run::<Rf>(&from_value(params)?, job),
-        Mlp::KIND => train::run::<Mlp>(&from_value(params)?, job),
-        _ => bail!("this worker does not know {kind}"),
+    worker::serve(code, |kind, params, job| {
+        let runs = pipe_neural::each_network!(Network => {
+        (kind == Network::KIND).then(|| train::run::<Network>(&from_value(params.clone())?, job))
+        });
+        runs.into_iter()
+            .flatten()
+            .next()
+            .with_context(|| format!("this worker does not know {kind}"))?
     })
 }
 

@@ -106,7 +106,11 @@ impl<'a> Pass<'a> {
         let gradients: Vec<_> = gradients.map(|g| g.reshape([-1])).collect();
         // One type at a time: joining mixed types copies the pieces one by one.
         let groups = gradients.chunk_by(|a, b| a.kind() == b.kind());
-        let groups: Vec<_> = groups.map(|g| Tensor::cat(g, 0).to_kind(loss.kind())).collect();
+        let pieces = |group: &[Tensor]| match group[0].kind() == loss.kind() {
+            true => group.iter().map(Tensor::shallow_clone).collect(),
+            false => vec![Tensor::cat(group, 0).to_kind(loss.kind())],
+        };
+        let groups: Vec<_> = groups.flat_map(pieces).collect();
         Tensor::cat(&groups, 0)
     }
 

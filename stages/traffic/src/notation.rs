@@ -19,6 +19,11 @@ pub fn read(text: &str) -> Vec<Cell> {
     text.split_whitespace().map(cell).collect()
 }
 
+/// Its times and signs, as they are stored.
+pub fn observed(text: &str) -> (Vec<i64>, Vec<i8>) {
+    read(text).iter().map(|own| (own.time_ns, own.direction as i8)).unzip()
+}
+
 pub fn write(cells: &[Cell]) -> String {
     let word = |cell: &Cell| {
         let sign = if cell.direction == Direction::Out { '+' } else { '-' };

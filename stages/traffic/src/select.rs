@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
-use pipe_data::{Direction, Random, Traces};
+use pipe_data::quantile;
+use pipe_data::{Random, Traces};
 use pipe_engine::{Input, Job, Shortage, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -104,16 +105,10 @@ impl Select {
 
 /// Those among one site's rows.
 pub fn outliers(traces: &Traces, rows: &[usize]) -> Vec<usize> {
-    let incoming = |&row: &usize| {
-        traces.cells(row).iter().filter(|c| c.direction == Direction::In).count() as f64
-    };
+    let incoming = |&row: &usize| (traces.length(row) - traces.outgoing(row)) as f64;
     let counts = rows.iter().map(incoming).collect_vec();
     let sorted = counts.iter().copied().sorted_by(f64::total_cmp).collect_vec();
-    let [low, high] = [0.25, 0.75].map(|share| {
-        let rank = share * (sorted.len() - 1) as f64;
-        sorted[rank as usize]
-            + rank.fract() * (sorted[rank.ceil() as usize] - sorted[rank as usize])
-    });
+    let [low, high] = [0.25, 0.75].map(|share| quantile(&sorted, share).unwrap_or(0.0));
     let usual = low - 1.5 * (high - low)..=high + 1.5 * (high - low);
     rows.iter()
         .zip(counts)

@@ -1,6 +1,7 @@
 //! What a set of traces is like.
 
 use itertools::Itertools;
+use pipe_data::NANOS_PER_SECOND;
 use pipe_data::{Survey, Traces};
 use rayon::prelude::*;
 
@@ -29,8 +30,8 @@ pub fn survey(traces: &Traces) -> Survey {
     survey.fact("outliers", odd.sum::<usize>());
     survey.spread("visits to a site", sites.values().map(|visits| visits.len() as f64));
     survey.spread("cells of a trace", rows.clone().map(|row| traces.length(row) as f64));
-    let seconds =
-        rows.filter(|_| is_timed).filter_map(|row| Some(traces.cells(row).last()?.seconds()));
+    let ends = rows.filter_map(|row| traces.observed(row).0.last());
+    let seconds = ends.map(|&end| end as f64 / NANOS_PER_SECOND as f64);
     survey.spread("seconds of a trace", seconds);
     survey
 }

@@ -1,7 +1,9 @@
 //! Which sites are found, and which are taken for each other.
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use pipe_data::{Class, Metrics, Prediction, Predictions, Role};
+use rustc_hash::FxBuildHasher;
 use serde_json::json;
 
 /// Adds the details `sites` and `confusion`. `decide` gives a test row's final answer, if any.
@@ -11,15 +13,15 @@ pub fn add<'a>(
     decide: impl Fn(&Prediction) -> Option<&'a Class>,
 ) {
     // A model that is applied to other data may meet classes that it does not know.
-    let mut classes = predictions.classes.clone();
-    let mut place = |class: &Class| classes.insert_full(class.clone()).0;
+    let mut classes = IndexSet::<_, FxBuildHasher>::from_iter(&predictions.classes);
+    let mut place = |class: &'a Class| classes.insert_full(class).0;
     let pairs =
         predictions.of(Role::Test).map(|p| (place(&p.sample.class), decide(&p).map(&mut place)));
-    let cells = pairs.counts().into_iter().sorted().collect_vec();
+    let cells = pairs.sorted_unstable().dedup_with_count().collect_vec();
 
     let (mut tested, mut answered) = (vec![0; classes.len()], vec![0; classes.len()]);
     let mut right = vec![0; classes.len()];
-    for &((truth, answer), count) in &cells {
+    for &(count, (truth, answer)) in &cells {
         tested[truth] += count;
         answer.inspect(|&answer| answered[answer] += count);
         right[truth] += if answer == Some(truth) { count } else { 0 };
@@ -38,6 +40,6 @@ pub fn add<'a>(
     );
     let cells = cells
         .iter()
-        .map(|&((truth, answer), n)| vec![name(truth), json!(answer.map(name)), json!(n)]);
+        .map(|&(n, (truth, answer))| vec![name(truth), json!(answer.map(name)), json!(n)]);
     metrics.add_rows("confusion", &["site", "answer", "count"], cells);
 }

@@ -1,7 +1,7 @@
 //! `metrics.decoy-overhead`.
 
 use anyhow::{Context, Result};
-use pipe_data::{DECOY, Metric, Metrics, Moment, Queries};
+use pipe_data::{Metric, Metrics, Moment, Queries};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,8 +23,8 @@ impl Stage for DecoyOverhead {
         // The last user is the attacker.
         let sent =
             (0..queries.rows.len() - 1).flat_map(|user| queries.between(user, start, Moment::LAST));
-        let is_decoy = |&row: &usize| queries.samples[row].class.as_deref() == Some(DECOY);
-        let (decoys, all) = (sent.clone().filter(is_decoy).count(), sent.count());
+        let (decoys, all) =
+            (sent.clone().filter(|&row| queries.is_decoy(row)).count(), sent.count());
         let overhead = decoys as f64 / (all - decoys) as f64;
         let metrics = vec![
             Metric::new("query_overhead", "Query overhead", overhead).headline(),

@@ -128,25 +128,39 @@ impl std::ops::AddAssign for Counts {
 }
 
 impl Counts {
-    fn metrics(self, base_rate: f64) -> Vec<Metric> {
+    /// Each one's name, label and value, and the counts that it is the ratio of.
+    fn rates(self, base_rate: f64) -> [Rate; 6] {
         let Self { monitored, unmonitored, tp, wp, fp } = self;
+        let rate = |name, label, hits, total| {
+            (name, label, hits as f64 / total as f64, Some((hits, total)))
+        };
         // With no page that could be a false positive, a precision of 1 would mean nothing.
         let precision = |name, label, hits| match unmonitored {
-            0 => Metric::new(name, label, f64::NAN),
-            _ => Metric::rate(name, label, hits, hits + fp),
+            0 => (name, label, f64::NAN, None),
+            _ => rate(name, label, hits, hits + fp),
         };
         let false_alarms = base_rate * fp as f64 / unmonitored as f64 * monitored as f64;
-        let r_precision = tp as f64 / ((tp + wp) as f64 + false_alarms);
-        vec![
-            Metric::rate("two_tpr", "Two-TPR", tp + wp, monitored),
-            Metric::rate("multi_tpr", "Multi-TPR", tp, monitored).headline(),
-            Metric::rate("fpr", "FPR", fp, unmonitored).headline(),
+        [
+            rate("two_tpr", "Two-TPR", tp + wp, monitored),
+            rate("multi_tpr", "Multi-TPR", tp, monitored),
+            rate("fpr", "FPR", fp, unmonitored),
             precision("precision", "Precision", tp + wp),
             precision("multi_precision", "Multi-precision", tp),
-            Metric::new("r_precision", "r-precision", r_precision),
+            ("r_precision", "r-precision", tp as f64 / ((tp + wp) as f64 + false_alarms), None),
         ]
     }
+
+    fn metrics(self, base_rate: f64) -> Vec<Metric> {
+        let metric = |(name, label, value, counts): Rate| Metric {
+            counts,
+            headline: matches!(name, "multi_tpr" | "fpr"),
+            ..Metric::new(name, label, value)
+        };
+        self.rates(base_rate).map(metric).into()
+    }
 }
+
+type Rate = (&'static str, &'static str, f64, Option<(u64, u64)>);
 
 /// The counts at each threshold where they change, the highest first.
 struct Curve {
@@ -199,7 +213,7 @@ impl Curve {
         let from_zero = [(0.0, self.at(0.0))].into_iter().chain(self.steps.iter().rev().copied());
         let rows = from_zero.map(|(threshold, c)| {
             let counted = [c.tp, c.wp, c.fp, c.monitored, c.unmonitored].map(|n| json!(n));
-            let rates = c.metrics(base_rate).into_iter().map(|rate| json!(rate.value));
+            let rates = c.rates(base_rate).map(|(_, _, value, _)| json!(value));
             [json!(threshold)].into_iter().chain(counted).chain(rates).collect()
         });
         Detail { columns: counted.into_iter().chain(rates).collect(), rows: rows.collect() }

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
-use pipe_data::{Cell, Direction, Metric, Metrics, Traces};
+use pipe_data::quantile;
+use pipe_data::{Cell, Metric, Metrics, Traces};
 use pipe_engine::{Input, Job, Stage};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -29,7 +30,7 @@ impl Stage for Overhead {
     fn run(&self, job: &Job) -> Result<()> {
         let (original, defended) = (self.original.open()?, self.defended.open()?);
         original.samples.ensure_same(&defended.samples, ["original", "defended"])?;
-        let sizes = |row| [Size::of(&original.cells(row)), Size::of(&defended.cells(row))];
+        let sizes = |row| [Size::of(&original, row), Size::of(&defended, row)];
         let sizes: Vec<_> = (0..original.samples.len()).into_par_iter().map(sizes).collect();
         ensure!(
             sizes.iter().all(|[before, after]| !before.padded || after.padded),
@@ -70,15 +71,17 @@ struct Size {
 }
 
 impl Size {
-    fn of(cells: &[Cell]) -> Self {
-        let outgoing = cells.iter().filter(|c| c.direction == Direction::Out).count();
-        let time = |cell: Option<&Cell>| cell.map_or(0, |cell| cell.time_ns);
+    fn of(traces: &Traces, row: usize) -> Self {
+        let ((times, signs), dummies) = (traces.observed(row), traces.dummies(row));
+        let time =
+            |cell: Option<usize>| cell.and_then(|cell| times.get(cell)).map_or(0, |&own| own);
+        let outgoing = traces.outgoing(row) as i64;
         Self {
-            outgoing: outgoing as i64,
-            incoming: (cells.len() - outgoing) as i64,
-            last_real_ns: time(cells.iter().rfind(|cell| !cell.dummy)),
-            last_ns: time(cells.last()),
-            padded: cells.iter().any(|cell| cell.dummy),
+            outgoing,
+            incoming: signs.len() as i64 - outgoing,
+            last_real_ns: time((0..signs.len()).rfind(|&cell| !dummies.value(cell))),
+            last_ns: time(signs.len().checked_sub(1)),
+            padded: dummies.count_set_bits() > 0,
         }
     }
 }
@@ -98,8 +101,7 @@ fn overheads(sizes: &[[Size; 2]]) -> Vec<Metric> {
         let each = sizes.iter().map(quantity).map(|[a, b]| growth(a.into(), b.into()));
         let mut each: Vec<_> = each.filter(|growth| growth.is_finite()).collect();
         each.sort_by(f64::total_cmp);
-        let middle = |position: usize| each.get(position / 2).unwrap_or(&f64::NAN);
-        Metric::new(name, label, (middle(each.len().saturating_sub(1)) + middle(each.len())) / 2.0)
+        Metric::new(name, label, quantile(&each, 0.5).unwrap_or(f64::NAN))
     };
     vec![
         total("data_overhead", "Data overhead", cells).headline(),
@@ -116,16 +118,20 @@ fn overheads(sizes: &[[Size; 2]]) -> Vec<Metric> {
 
 #[cfg(test)]
 mod tests {
-    use Direction::{In, Out};
 
     use super::*;
 
     #[test]
     fn totals_weigh_long_traces_and_medians_do_not() {
-        let short = [Cell::real(0, Out), Cell::real(10, In)];
-        let padded = [short[0], Cell::dummy(5, In), Cell::real(20, In), Cell::dummy(30, Out)];
-        let long = [0, 1, 2, 3, 4, 30].map(|time| Cell::real(time, In));
-        let sizes = [[&short[..], &padded], [&long, &long]].map(|both| both.map(Size::of));
+        let size = |(outgoing, incoming, last_real_ns, last_ns)| Size {
+            outgoing,
+            incoming,
+            last_real_ns,
+            last_ns,
+            padded: false,
+        };
+        let (short, padded, long) = ((1, 1, 10, 10), (2, 2, 20, 30), (0, 6, 30, 30));
+        let sizes = [[short, padded], [long, long]].map(|both| both.map(size));
         let values: Vec<_> = overheads(&sizes).iter().map(|m| m.value.unwrap()).collect();
         assert_eq!(values, [0.25, 0.25, 1.0, 1.0 / 7.0, 0.5, 0.5, 0.5]);
     }

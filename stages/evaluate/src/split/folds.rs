@@ -3,13 +3,13 @@
 use anyhow::Result;
 use pipe_data::{Random, Split, Traces};
 use pipe_engine::{Input, Invalid, Job, Shortage, Stage};
-use rayon::prelude::*;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use super::pages::Pages;
-use super::{check_fractions, problem, ranks, share, tested};
+use super::{check_fractions, problem, share, shuffle_pool, tested};
 
 /// Several splits of the same traces, each with every class in proportion. Metrics pool them.
 #[serde_inline_default]
@@ -73,28 +73,28 @@ impl Stage for Folds {
             (None, _) => {}
         }
         let mut classes: Vec<_> = sites.into_values().chain([pages]).collect();
-        let parts = (0..self.folds).map(|fold| {
-            let (mut pool, mut test) = (Vec::new(), Vec::new());
+        let mut all = classes.concat();
+        shuffle_pool::<Self>(&mut all, samples, &self.random);
+        let problems = (0..self.folds).map(|fold| {
+            let (mut is_tested, mut dealt) = (vec![false; samples.len()], 0);
             for rows in &mut classes {
                 if fold == 0 || self.test.is_some() {
+                    let lead = format!("{fold} ");
                     self.random
-                        .shuffle::<Self, _>(rows, |&row| format!("{fold} {}", samples[row].id));
+                        .shuffle::<Self, _>(rows, |&row| [&*lead, &samples[row].id].concat());
                 }
                 // Dealt in turn across the classes, so that the folds' sizes differ by one at most.
-                let dealt = pool.len() + test.len();
                 for (place, &row) in rows.iter().enumerate() {
-                    let is_tested = match self.test {
+                    is_tested[row] = match self.test {
                         Some(fraction) => place < share(rows.len(), fraction),
                         None => (dealt + place) % self.folds == fold,
                     };
-                    if is_tested { test.push(row) } else { pool.push(row) }
                 }
+                dealt += rows.len();
             }
-            (pool, test)
+            let (test, pool) = all.iter().partition(|&&row| is_tested[row]);
+            problem(pool, test, self.validation)
         });
-        let (parts, ranks) = (Vec::from_iter(parts), ranks::<Self>(samples, &self.random));
-        let problems =
-            parts.into_par_iter().map(|(pool, test)| problem(&ranks, pool, test, self.validation));
         let problems = problems.collect::<Result<_>>()?;
         units.write(job, problems)
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use super::pages::Pages;
-use super::{check_fractions, problem, ranks, share, tested};
+use super::{check_fractions, problem, share, shuffle_pool, tested};
 
 /// One split into training, validation and test rows. A size that the data cannot supply is an
 /// error. With one seed, the rows that a smaller size trains and validates on lie within a larger's.
@@ -87,7 +87,8 @@ impl Stage for Holdout {
         pool.extend(&pages[..trained_pages]);
         test.extend(&pages[pages.len() - tested_pages..]);
 
-        let problem = problem(&ranks::<Self>(samples, &self.random), pool, test, self.validation)?;
+        shuffle_pool::<Self>(&mut pool, samples, &self.random);
+        let problem = problem(pool, test, self.validation)?;
         units.write(job, vec![problem])
     }
 }

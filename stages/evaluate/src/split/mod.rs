@@ -10,7 +10,7 @@ mod pages;
 pub mod time;
 
 use anyhow::{Result, ensure};
-use pipe_data::{Problem, Random, Samples, Split};
+use pipe_data::{Problem, Random, Sample, Split};
 use pipe_engine::{Invalid, Job, Stage};
 
 /// `fraction` of `count`, rounded down. As floats, 0.29 of 100 falls just short of 29.
@@ -18,20 +18,14 @@ fn share(count: usize, fraction: f64) -> usize {
     (count as f64 * fraction + 1e-6) as usize
 }
 
-/// Each sample's rank in any pool.
-fn ranks<S: Stage>(samples: &Samples, random: &Random) -> Vec<u64> {
-    let samples = &samples[..];
-    random.ranks::<S>(samples.len(), |row| format!("pool {}", samples[row].id))
+/// Shuffles rows of all classes. Two rows have the same order in any pool.
+fn shuffle_pool<S: Stage>(pool: &mut [usize], samples: &[Sample], random: &Random) {
+    pool.sort_unstable();
+    random.shuffle::<S, _>(pool, |&row| ["pool ", &samples[row].id].concat());
 }
 
-/// Shuffles the `pool` of all classes, and sets its end aside for validation, as Var-CNN does.
-fn problem(
-    ranks: &[u64],
-    mut pool: Vec<usize>,
-    mut test: Vec<usize>,
-    validation: f64,
-) -> Result<Problem> {
-    pool.sort_unstable_by_key(|&row| (ranks[row], row));
+/// Sets the end of the shuffled `pool` of all classes aside for validation, as Var-CNN does.
+fn problem(pool: Vec<usize>, mut test: Vec<usize>, validation: f64) -> Result<Problem> {
     test.sort_unstable();
     let (train, validation) = pool.split_at(share(pool.len(), 1.0 - validation));
     ensure!(!train.is_empty(), "no trace is left for training");

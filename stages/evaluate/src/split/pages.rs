@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use itertools::izip;
 use pipe_data::{Problem, Samples, Split, Traces};
 use pipe_engine::Job;
 use rustc_hash::FxHashMap;
@@ -15,11 +16,12 @@ pub struct Pages {
 impl Pages {
     pub fn new(traces: Traces) -> Self {
         let mut firsts = FxHashMap::default();
-        let leaders = traces.samples.iter().enumerate().map(|(row, sample)| {
-            let page = traces.facts(row).page;
-            page.map_or(row, |page| *firsts.entry((sample.class.clone(), page)).or_insert(row))
-        });
-        Self { leaders: leaders.collect(), samples: traces.samples }
+        let leaders =
+            izip!(0.., traces.samples.iter(), traces.pages()).map(|(row, sample, page)| {
+                page.map_or(row, |page| *firsts.entry((&sample.class, page)).or_insert(row))
+            });
+        let leaders = leaders.collect();
+        Self { leaders, samples: traces.samples }
     }
 
     pub fn has_subpages(&self) -> bool {
@@ -54,7 +56,7 @@ impl Pages {
 
 /// Writes a split of traces, and warns of copies on both its sides.
 pub fn write(job: &Job, samples: Samples, problems: Vec<Problem>) -> Result<()> {
-    let mut firsts = FxHashMap::default();
+    let mut firsts = FxHashMap::with_capacity_and_hasher(samples.len(), Default::default());
     let twins =
         samples.iter().enumerate().map(|(row, own)| *firsts.entry(own.content()).or_insert(row));
     let twins = Vec::from_iter(twins);

@@ -1,5 +1,7 @@
 //! `learn.cluster`.
 
+mod centres;
+mod em;
 mod mixture;
 
 use anyhow::{Result, ensure};
@@ -11,7 +13,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use mixture::{Mixture, Points};
+use centres::Points;
+use mixture::Mixture;
 
 use crate::arrays::{Arrays, Stored};
 use crate::learner::{Learner, Learning, Lesson};
@@ -101,7 +104,7 @@ impl Learner for Cluster {
         places.iter().for_each(|&place| points.copies[place as usize] += 1.0);
         let rng = &mut self.random.rng::<Self>(&lesson.problem.to_string());
         let mixture = match (&self.method, self.clusters) {
-            (Method::KMeans, Some(clusters)) => points.k_means(clusters, rng),
+            (Method::KMeans, Some(clusters)) => points.k_means(clusters, rng).centres(),
             (Method::FarthestFirst, Some(clusters)) => points.farthest_first(clusters, rng),
             (_, clusters) => points.em(clusters, self.max_clusters, rng),
         };
@@ -110,7 +113,7 @@ impl Learner for Cluster {
         let (assigned, mut counts) =
             (mixture.assign(&rows), vec![vec![0; data.targets.count]; mixture.blanks.len()]);
         izip!(places, &data.targets.labels)
-            .for_each(|(place, &class)| counts[assigned[place as usize].0][class] += 1);
+            .for_each(|(place, &class)| counts[assigned[place as usize]][class] += 1);
         let sizes = counts
             .iter()
             .enumerate()
@@ -160,15 +163,11 @@ pub struct Model {
 
 impl Model {
     fn answers(&self, rows: &Rows) -> Answers {
-        let classes =
-            self.mixture.assign(rows).into_iter().map(|(cluster, _)| self.classes[cluster]);
-        classes
-            .map(
-                |class| {
-                    if class == NO_CLASS { Answer::default() } else { Answer::only(class as usize) }
-                },
-            )
-            .collect()
+        let answer = |cluster: usize| match self.classes[cluster] {
+            NO_CLASS => Answer::default(),
+            class => Answer::only(class as usize),
+        };
+        self.mixture.assign(rows).into_iter().map(answer).collect()
     }
 }
 

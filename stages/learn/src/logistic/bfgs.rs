@@ -1,146 +1,134 @@
-//! BFGS with Dennis and Schnabel's line search, at WEKA's constants.
-//!
-//! With hardly any penalty the weights depend on the way there, so another optimiser would give other
-//! answers than WEKA's.
+//! BFGS, from the past steps alone.
 
 use std::collections::VecDeque;
 
-use ndarray::Array1;
+use ndarray::{Array1, Zip};
 
-type Vector = Array1<f64>;
+use super::line::{Line, Trial};
+
+pub type Vector = Array1<f64>;
 
 /// The root of the machine's epsilon.
 const ZERO: f64 = 1.490_116_119_384_765_6e-8;
-
-/// The numbers to keep of past steps. Below this the method is exact, and above it forgets the oldest.
+/// The steps to remember at least.
+const STEPS: usize = 7;
+/// The numbers to keep of past steps. Below this WEKA's method is exact, and above it forgets the oldest.
 const MEMORY: usize = 1 << 24;
 
-/// A point on the line that is being searched.
-#[derive(Clone)]
-struct Trial {
-    step: f64,
+/// Where a search stands.
+struct Search<F> {
+    evaluate: F,
+    point: Vector,
     loss: f64,
     gradient: Vector,
+    past: VecDeque<Step>,
 }
 
-/// The point where it stopped, and whether that is a minimum.
-pub fn minimise(
-    evaluate: impl Fn(&Vector) -> (f64, Vector),
-    mut point: Vector,
-    max_iterations: u64,
-) -> (Vector, bool) {
-    let (mut loss, mut gradient) = evaluate(&point);
-    let longest = 100.0 * gradient.dot(&gradient).sqrt().max(point.len() as f64);
-    let mut past = VecDeque::new();
-    for _ in 0..max_iterations {
-        let mut direction = direction(&gradient, &past);
-        let room = longest / direction.dot(&direction).sqrt();
-        direction *= room.min(1.0);
-        let slope = gradient.dot(&direction);
-        let reach = direction.iter().zip(&point).map(|(d, x)| d.abs() / x.abs().max(1.0));
-        let steps = [1e-6 / reach.fold(0.0, f64::max), room.max(1.0)];
+/// How far the point moved, how far the gradient did, and their product.
+struct Step {
+    moved: Vector,
+    bent: Vector,
+    curvature: f64,
+}
+
+impl<F: Fn(&Vector) -> (f64, Vector)> Search<F> {
+    fn new(evaluate: F, point: Vector) -> Self {
+        let (loss, gradient) = evaluate(&point);
+        Self { evaluate, point, loss, gradient, past: VecDeque::new() }
+    }
+
+    /// Against the gradient, through the inverse Hessian that the steps imply beyond a first `guess`.
+    fn direction(&self, guess: impl Fn(Vector) -> Vector) -> Vector {
+        let (mut direction, mut shares) = (-&self.gradient, Vec::new());
+        for Step { moved, bent, curvature } in self.past.iter().rev() {
+            shares.push(moved.dot(&direction) / curvature);
+            direction.scaled_add(-shares[shares.len() - 1], bent);
+        }
+        let mut direction = guess(direction);
+        for (Step { moved, bent, curvature }, share) in self.past.iter().zip(shares.iter().rev()) {
+            direction.scaled_add(share - bent.dot(&direction) / curvature, moved);
+        }
+        direction
+    }
+
+    /// Moves by a multiple of `direction` within `steps`, if any lowers the loss enough.
+    fn advance(&mut self, direction: Vector, slope: f64, steps: [f64; 2]) -> Option<Step> {
         let at = |step: f64| {
-            let (loss, gradient) = evaluate(&(&point + step * &direction));
+            let point = Zip::from(&self.point).and(&direction).map_collect(|x, d| x + step * d);
+            let (loss, gradient) = (self.evaluate)(&point);
             Trial { step, loss, gradient }
         };
-        let line = Line { at: &at, direction: &direction, loss, slope, steps };
-        let Some(found) = (slope < -ZERO).then(|| line.search()).flatten() else {
-            return (point, slope >= -ZERO || gradient.iter().all(|slope| slope.abs() < 1e-3));
+        let found =
+            Line { at: &at, direction: &direction, loss: self.loss, slope, steps }.search()?;
+        let (moved, mut bent) =
+            (direction * found.step, std::mem::replace(&mut self.gradient, found.gradient));
+        bent.zip_mut_with(&self.gradient, |old, new| *old = new - *old);
+        self.point += &moved;
+        self.loss = found.loss;
+        Some(Step { curvature: moved.dot(&bent), moved, bent })
+    }
+
+    fn remember(&mut self, step: Step, most: usize) {
+        self.past.push_back(step);
+        self.past.drain(..self.past.len().saturating_sub(most));
+    }
+}
+
+/// The point where the gradient's norm fell to `tolerance`, or else where it stopped, and which of the
+/// two. `guess` multiplies by the inverse Hessian as far as that is known, but for its size.
+pub fn minimise(
+    evaluate: impl Fn(&Vector) -> (f64, Vector),
+    guess: impl Fn(Vector) -> Vector,
+    start: Vector,
+    (tolerance, max_iterations): (f64, u64),
+) -> (Vector, bool) {
+    let mut search = Search::new(evaluate, start);
+    let norm = |vector: &Vector| vector.dot(vector).sqrt();
+    let mut size = norm(&guess(search.gradient.clone())).max(1.0).recip();
+    for _ in 0..max_iterations {
+        if norm(&search.gradient) <= tolerance {
+            break;
+        }
+        let direction = search.direction(|own| guess(own) * size);
+        let slope = search.gradient.dot(&direction);
+        let Some(step) = search.advance(direction, slope, [1e-10, 1e10]) else { break };
+        if step.curvature > 0.0 {
+            size = step.curvature / guess(step.bent.clone()).dot(&step.bent);
+            search.remember(step, STEPS);
+        }
+    }
+    let converged = norm(&search.gradient) <= tolerance;
+    (search.point, converged)
+}
+
+/// The point where WEKA stops, and whether that is a minimum. With hardly any penalty the weights depend
+/// on the way there, so another optimiser would give other answers.
+pub fn minimise_as_weka(
+    evaluate: impl Fn(&Vector) -> (f64, Vector),
+    start: Vector,
+    max_iterations: u64,
+) -> (Vector, bool) {
+    let (width, mut search) = (start.len(), Search::new(evaluate, start));
+    let longest = 100.0 * search.gradient.dot(&search.gradient).sqrt().max(width as f64);
+    for _ in 0..max_iterations {
+        let mut direction = search.direction(|own| own);
+        let room = longest / direction.dot(&direction).sqrt();
+        direction *= room.min(1.0);
+        let slope = search.gradient.dot(&direction);
+        let reach = direction.iter().zip(&search.point).map(|(d, x)| d.abs() / x.abs().max(1.0));
+        let steps = [1e-6 / reach.fold(0.0, f64::max), room.max(1.0)];
+        let Some(step) = (slope < -ZERO).then(|| search.advance(direction, slope, steps)).flatten()
+        else {
+            let is_flat = search.gradient.iter().all(|slope| slope.abs() < 1e-3);
+            return (search.point, slope >= -ZERO || is_flat);
         };
-        let (moved, bent) = (found.step * direction, &found.gradient - &gradient);
-        (point, loss, gradient) = (point + &moved, found.loss, found.gradient);
-        let curvature = moved.dot(&bent);
-        if loss.is_infinite() || curvature.abs() < ZERO {
-            return (point, loss.is_finite());
+        let Step { moved, bent, curvature } = &step;
+        if search.loss.is_infinite() || curvature.abs() < ZERO {
+            return (search.point, search.loss.is_finite());
         }
-        if curvature > ZERO * (moved.dot(&moved) * bent.dot(&bent)).sqrt().max(1.0) {
-            past.push_back((moved, bent, curvature));
-            past.drain(..past.len().saturating_sub((MEMORY / point.len()).max(7)));
+        if *curvature > ZERO * (moved.dot(moved) * bent.dot(bent)).sqrt().max(1.0) {
+            search.remember(step, (MEMORY / width).max(STEPS));
         }
     }
-    (point, false)
-}
-
-/// Against the gradient, through the inverse Hessian that the steps imply, starting from the identity.
-fn direction(gradient: &Vector, past: &VecDeque<(Vector, Vector, f64)>) -> Vector {
-    let (mut direction, mut shares) = (-gradient, Vec::new());
-    for (moved, bent, curvature) in past.iter().rev() {
-        shares.push(moved.dot(&direction) / curvature);
-        direction.scaled_add(-shares[shares.len() - 1], bent);
-    }
-    for ((moved, bent, curvature), share) in past.iter().zip(shares.iter().rev()) {
-        direction.scaled_add(share - bent.dot(&direction) / curvature, moved);
-    }
-    direction
-}
-
-struct Line<'a> {
-    at: &'a dyn Fn(f64) -> Trial,
-    direction: &'a Vector,
-    /// At its start.
-    loss: f64,
-    slope: f64,
-    /// The least step worth taking, and the greatest allowed.
-    steps: [f64; 2],
-}
-
-impl Line<'_> {
-    fn falls(&self, trial: &Trial) -> bool {
-        trial.loss <= self.loss + 1e-4 * trial.step * self.slope
-    }
-
-    fn flattens(&self, trial: &Trial) -> bool {
-        trial.gradient.dot(self.direction) >= 0.9 * self.slope
-    }
-
-    fn finite(&self, step: f64) -> Option<Trial> {
-        let halves = std::iter::successors(Some(step), |step| Some(step / 2.0));
-        halves.take_while(|&step| step > f64::EPSILON).map(self.at).find(|t| t.loss.is_finite())
-    }
-
-    fn search(&self) -> Option<Trial> {
-        let (mut trial, mut longer) = (self.finite(1.0)?, None);
-        while !self.falls(&trial) {
-            if trial.step < self.steps[0] {
-                return None;
-            }
-            let step = self.interpolate(&trial, longer.as_ref()).max(0.1 * trial.step);
-            longer = Some(std::mem::replace(&mut trial, self.finite(step)?));
-        }
-        while !self.flattens(&trial) {
-            if let Some(longer) = longer {
-                return Some(self.narrow(trial, longer));
-            }
-            if trial.step >= self.steps[1] {
-                break;
-            }
-            let doubled = (self.at)((2.0 * trial.step).min(self.steps[1]));
-            match self.flattens(&doubled) || self.falls(&doubled) {
-                true => trial = doubled,
-                false => longer = Some(doubled),
-            }
-        }
-        Some(trial)
-    }
-
-    /// The minimum of the parabola through one trial, or of the cubic through two.
-    fn interpolate(&self, trial: &Trial, longer: Option<&Trial>) -> f64 {
-        let bend = |t: &Trial| (t.loss - self.loss - t.step * self.slope) / t.step.powi(2);
-        let Some(longer) = longer else { return -self.slope / (2.0 * bend(trial)) };
-        let cube = (bend(trial) - bend(longer)) / (trial.step - longer.step);
-        let square = bend(trial) - cube * trial.step;
-        let root = (square * square - 3.0 * cube * self.slope).max(0.0).sqrt();
-        ((root - square) / (3.0 * cube)).min(trial.step / 2.0)
-    }
-
-    /// Between a step that is too short and one that is too long.
-    fn narrow(&self, mut short: Trial, mut long: Trial) -> Trial {
-        while !self.flattens(&short) && long.step - short.step >= self.steps[0] {
-            let (gap, slope) = (long.step - short.step, short.gradient.dot(self.direction));
-            let rise = -0.5 * slope * gap * gap / (long.loss - short.loss - slope * gap);
-            let trial = (self.at)(short.step + rise.max(0.2 * gap).min(0.999 * gap));
-            if self.falls(&trial) { short = trial } else { long = trial }
-        }
-        short
-    }
+    (search.point, false)
 }

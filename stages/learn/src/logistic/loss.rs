@@ -1,48 +1,27 @@
 //! The penalised cross-entropy, and its minimum.
 
-use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
-
-use anyhow::{Context, Result};
-use argmin::core::{CostFunction, Executor, Gradient, State};
-use argmin::solver::linesearch::MoreThuenteLineSearch;
-use argmin::solver::quasinewton::LBFGS;
 use itertools::izip;
 use linfa::dataset::Records;
-use ndarray::Array1;
-use rayon::prelude::*;
+use linfa_linalg::cholesky::InverseC;
+use ndarray::{Array1, Array2};
 
-use super::bfgs;
-use crate::product::{BLOCK, Block};
+use super::bfgs::{self, Vector};
+use crate::product::{self, Block, matrix};
 use crate::rows::{Classes, Labelled, merged};
 use crate::scaling::{Summary, summarise};
+use crate::softmax::softmax;
 
-/// Fixed, so that the sums do not depend on the threads.
-const PARTS: usize = 8;
-
-/// The steps that L-BFGS remembers.
-const MEMORY: usize = 7;
-
+/// Inverting the products of more columns would cost more steps than it saves.
+const MOST_CORRELATED: usize = 1024;
 /// WEKA's loss is infinite once every score of a row is below this, and its search often ends there.
 const WEKA_OVERFLOW: f64 = -709.782_712_893_384;
 
-/// Fills `out` with each row's score for each of so many classes. Those beyond the weights' score 0.
-pub fn score(block: &Block, weights: &[f64], [scored, classes]: [usize; 2], out: &mut [f64]) {
+/// Each row's score for each of so many classes. Those beyond the weights' score 0.
+pub fn score(block: &Block, weights: &[f64], [scored, classes]: [usize; 2]) -> Vec<f64> {
     let (weights, intercepts) = weights.split_at(weights.len() - scored);
-    for own in out.chunks_mut(classes) {
-        own[..scored].copy_from_slice(intercepts);
-        own[scored..].fill(0.0);
-    }
-    block.multiply(weights, out);
-}
-
-/// Turns scores into probabilities, and returns the logarithm of the sum of their exponentials.
-pub fn softmax(scores: &mut [f64]) -> f64 {
-    let greatest = scores.iter().copied().fold(f64::MIN, f64::max);
-    scores.iter_mut().for_each(|score| *score = (*score - greatest).exp());
-    let sum: f64 = scores.iter().sum();
-    scores.iter_mut().for_each(|odds| *odds /= sum);
-    greatest + sum.ln()
+    let mut scores = [intercepts, &vec![0.0; classes - scored]].concat().repeat(block.span.len());
+    block.multiply(weights, &mut scores);
+    scores
 }
 
 /// The loss has half of this times each squared weight.
@@ -68,8 +47,6 @@ pub struct Loss {
     /// For each column and then for the intercept.
     means: Vec<f64>,
     units: Vec<f64>,
-    /// The solver asks for the value and the gradient of one point in two calls.
-    last: Mutex<(Array1<f64>, f64, Array1<f64>)>,
 }
 
 impl Loss {
@@ -98,12 +75,11 @@ impl Loss {
             tolerance,
             means,
             units,
-            last: Mutex::default(),
         }
     }
 
     /// The weights, and whether they are the minimum's.
-    pub fn minimise(&self, max_iterations: u64) -> Result<(Vec<f64>, bool)> {
+    pub fn minimise(&self, max_iterations: u64) -> (Vec<f64>, bool) {
         let mut sizes = vec![1.0; self.data.targets.count];
         izip!(&self.data.targets.labels, &self.data.weights)
             .for_each(|(&class, &n)| sizes[class] += f64::from(n));
@@ -113,22 +89,41 @@ impl Loss {
         let start = Array1::from_iter(
             std::iter::repeat_n(0.0, self.penalties.len() * self.scored).chain(odds),
         );
-        if self.is_wekas {
-            let evaluate = |point: &Array1<f64>| {
-                let (loss, gradient) = self.evaluate(&self.weights(point));
-                (loss, gradient.into())
+        let evaluate = |point: &Vector| self.evaluate(&self.weights(point));
+        let (point, converged) = if self.is_wekas {
+            bfgs::minimise_as_weka(evaluate, start, max_iterations)
+        } else {
+            let inverse = self.inverse_curvature();
+            let guess = |slopes: Vector| match (&inverse, slopes.as_slice()) {
+                (Some(inverse), Some(own)) => inverse.dot(&matrix(own, self.scored)).into_flat(),
+                _ => slopes,
             };
-            let (point, converged) = bfgs::minimise(evaluate, start, max_iterations);
-            return Ok((self.weights(&point), converged));
+            bfgs::minimise(evaluate, guess, start, (self.tolerance, max_iterations))
+        };
+        (self.weights(&point), converged)
+    }
+
+    /// That of one class's weights near the minimum, where dense columns move together. It halves the steps.
+    fn inverse_curvature(&self) -> Option<Array2<f64>> {
+        let (rows, width) = (&self.data.records, self.penalties.len());
+        if rows.matrix.is_sparse() || width > MOST_CORRELATED {
+            return None;
         }
-        let solver =
-            LBFGS::new(MoreThuenteLineSearch::new(), MEMORY).with_tolerance_grad(self.tolerance)?;
-        let solved = Executor::new(self, solver)
-            .configure(|state| state.param(start).max_iters(max_iterations))
-            .ctrlc(false)
-            .run()?;
-        Ok(self
-            .judge(self.weights(solved.state.get_param().context("the solver gave no weights")?)))
+        let products = product::sum(rows, width * width, |block, sums| {
+            block.multiply_columns(&self.means[..width], sums)
+        });
+        // There a row is much surer of its class than at the start.
+        let doubt = 1.0 / (64 * self.data.targets.count) as f64;
+        let curvature = Array2::from_shape_fn([width + 1; 2], |(a, b)| match a.max(b) < width {
+            true if self.units[a] * self.units[b] > 0.0 => {
+                let penalty = if a == b { self.penalties[a] } else { 0.0 };
+                (doubt * products[a * width + b] + penalty) * self.units[a] * self.units[b]
+            }
+            true => f64::from(a == b),
+            false => f64::from(a == b) * doubt * rows.nsamples() as f64 * self.units[a].powi(2),
+        });
+        // The ridge keeps a hardly penalised copy of a column from making it singular.
+        (curvature + Array2::<f64>::eye(width + 1) * 1e-6).invc().ok()
     }
 
     /// These weights, and whether they are the minimum's.
@@ -137,7 +132,7 @@ impl Loss {
         (weights, squares.sqrt() <= self.tolerance)
     }
 
-    fn weights(&self, point: &Array1<f64>) -> Vec<f64> {
+    fn weights(&self, point: &Vector) -> Vec<f64> {
         let (mut weights, mut shifts) = (point.to_vec(), vec![0.0; self.scored]);
         for (own, unit, mean) in izip!(weights.chunks_mut(self.scored), &self.units, &self.means) {
             for (weight, shift) in izip!(own, &mut shifts) {
@@ -151,18 +146,12 @@ impl Loss {
     }
 
     /// The loss of these weights, and its gradient in the solver's coordinates.
-    fn evaluate(&self, weights: &[f64]) -> (f64, Vec<f64>) {
-        let (count, scored) = (self.data.nsamples(), self.scored);
-        // Each part has a gradient of its own, which for words is as large as all the work.
-        let size = if self.data.records.matrix.is_sparse() { count } else { count.div_ceil(PARTS) };
-        let parts = (0..count).into_par_iter().step_by(size);
-        let mut parts: Vec<_> =
-            parts.map(|start| self.part(start..count.min(start + size), weights)).collect();
-        let (mut loss, mut gradient) = parts.remove(0);
-        for (own, slopes) in parts {
-            loss += own;
-            izip!(&mut gradient, slopes).for_each(|(sum, slope)| *sum += slope);
-        }
+    fn evaluate(&self, weights: &[f64]) -> (f64, Vector) {
+        let scored = self.scored;
+        let mut gradient = product::sum(&self.data.records, weights.len() + 1, |block, sums| {
+            self.add(&block, weights, sums)
+        });
+        let mut loss = gradient.pop().expect("it comes last");
         for (own, slopes, penalty) in
             izip!(weights.chunks(scored), gradient.chunks_mut(scored), &self.penalties)
         {
@@ -174,58 +163,26 @@ impl Loss {
             izip!(own, &intercepts)
                 .for_each(|(slope, shift)| *slope = (*slope - shift * mean) * unit);
         }
-        (loss, gradient)
+        (loss, gradient.into())
     }
 
-    /// Some rows' cross-entropy, and its gradient.
-    fn part(&self, span: Range<usize>, weights: &[f64]) -> (f64, Vec<f64>) {
+    /// Adds the gradient of a block's cross-entropy to `sums`, and to the last of them that itself.
+    fn add(&self, block: &Block, weights: &[f64], sums: &mut [f64]) {
         let (scored, &Classes { ref labels, count: classes }) = (self.scored, &self.data.targets);
-        let floor = if self.is_wekas { WEKA_OVERFLOW } else { f64::NEG_INFINITY };
-        let (mut loss, mut gradient) = (0.0, vec![0.0; weights.len()]);
+        let (loss, gradient) = sums.split_last_mut().expect("it comes last");
         let (slopes, intercepts) = gradient.split_at_mut(weights.len() - scored);
-        for start in span.clone().step_by(BLOCK) {
-            let span = start..span.end.min(start + BLOCK);
-            let block = Block::new(&self.data.records, span.clone());
-            let mut errors = vec![0.0; span.len() * classes];
-            score(&block, weights, [scored, classes], &mut errors);
-            for (errors, position) in izip!(errors.chunks_mut(classes), span) {
-                let overflows = errors[..scored].iter().all(|&score| score < floor) && scored > 0;
-                let surprise = -errors[labels[position]] + softmax(errors);
-                errors[labels[position]] -= 1.0;
-                let copies = f64::from(self.data.weights[position]);
-                errors.iter_mut().for_each(|error| *error *= copies);
-                izip!(&mut *intercepts, &*errors).for_each(|(sum, error)| *sum += error);
-                loss += if overflows { f64::INFINITY } else { copies * surprise };
-            }
-            block.multiply_back(&errors, slopes);
+        let mut errors = score(block, weights, [scored, classes]);
+        for (errors, position) in izip!(errors.chunks_mut(classes), block.span.clone()) {
+            let overflows = self.is_wekas
+                && scored > 0
+                && errors[..scored].iter().all(|&own| own < WEKA_OVERFLOW);
+            let surprise = -errors[labels[position]] + softmax(errors);
+            errors[labels[position]] -= 1.0;
+            let copies = f64::from(self.data.weights[position]);
+            errors.iter_mut().for_each(|error| *error *= copies);
+            izip!(&mut *intercepts, &*errors).for_each(|(sum, error)| *sum += error);
+            *loss += if overflows { f64::INFINITY } else { copies * surprise };
         }
-        (loss, gradient)
-    }
-
-    fn at(&self, point: &Array1<f64>) -> MutexGuard<'_, (Array1<f64>, f64, Array1<f64>)> {
-        let mut last = self.last.lock().expect("nothing panics under this lock");
-        if last.0 != point {
-            let (loss, gradient) = self.evaluate(&self.weights(point));
-            *last = (point.clone(), loss, gradient.into());
-        }
-        last
-    }
-}
-
-impl CostFunction for &Loss {
-    type Param = Array1<f64>;
-    type Output = f64;
-
-    fn cost(&self, point: &Array1<f64>) -> Result<f64> {
-        Ok(self.at(point).1)
-    }
-}
-
-impl Gradient for &Loss {
-    type Param = Array1<f64>;
-    type Gradient = Array1<f64>;
-
-    fn gradient(&self, point: &Array1<f64>) -> Result<Array1<f64>> {
-        Ok(self.at(point).2.clone())
+        block.multiply_back(&errors, slopes);
     }
 }

@@ -1,6 +1,7 @@
 //! `learn.logistic`.
 
 mod bfgs;
+mod line;
 mod loss;
 
 use anyhow::Result;
@@ -12,18 +13,18 @@ use linfa_logistic::{LogisticRegression, MultiLogisticRegression};
 use ndarray::{Array1, Axis, concatenate};
 use pipe_data::{Answer, Predictions};
 use pipe_engine::{Invalid, Job, Stage};
-use rayon::prelude::*;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-pub use loss::softmax;
 use loss::{Loss, Penalty, score};
 
 use crate::arrays::{Arrays, Stored};
 use crate::learner::{Learner, Learning, Lesson, Solver, ensure_linfa_fits, unconverged};
-use crate::product::{BLOCK, Block};
+use crate::product;
 use crate::rows::{Answers, Classes, Labelled, Rows, predicts};
+use crate::softmax::softmax;
 
 /// Multinomial logistic regression, which minimises C times the rows' cross-entropy plus half the
 /// squared weights, as scikit-learn's does. WEKA's preset penalises the weights of standardised columns
@@ -117,14 +118,14 @@ impl Fit<Rows, Classes, Error> for Params {
         let renumbered =
             Labelled::new(data.records.clone(), Classes { labels, count: classes.len() });
         let loss = Loss::new(&renumbered, scored, self.penalty);
-        let solved = match self.solver {
+        let (weights, converged) = match self.solver {
             Solver::Default => loss.minimise(self.max_iterations),
             // linfa does not say whether it converged.
             Solver::Linfa => self
                 .ask_linfa(&data.records, &renumbered.targets.labels, scored, loss.tolerance)
-                .map(|weights| loss.judge(weights)),
+                .map(|weights| loss.judge(weights))
+                .map_err(|error| Error::Parameters(error.to_string()))?,
         };
-        let (weights, converged) = solved.map_err(|error| Error::Parameters(error.to_string()))?;
         Ok(Model {
             converged,
             classes: classes.into_iter().map(|class| class as u32).collect(),
@@ -165,20 +166,17 @@ impl Params {
 impl Model {
     fn answers(&self, rows: &Rows) -> Answers {
         let scored = self.weights.len() / (rows.nfeatures() + 1);
-        let (count, classes) = (rows.nsamples(), self.classes.len());
+        let classes = self.classes.len();
         let answer = |own: &mut [f64]| {
             let mut all = vec![0.0; self.count];
             softmax(own);
             izip!(&self.classes, own).for_each(|(&class, p)| all[class as usize] = *p as f32);
             Answer::by_probabilities(all)
         };
-        let blocks = (0..count).into_par_iter().step_by(BLOCK).flat_map_iter(|start| {
-            let span = start..count.min(start + BLOCK);
-            let mut scores = vec![0.0; span.len() * classes];
-            score(&Block::new(rows, span), &self.weights, [scored, classes], &mut scores);
-            scores.chunks_mut(classes).map(answer).collect_vec()
-        });
-        blocks.collect()
+        product::map(rows, |block| {
+            let mut scores = score(&block, &self.weights, [scored, classes]);
+            scores.chunks_mut(classes).map(answer).collect()
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use itertools::{Itertools, izip};
 use linfa::dataset::Records;
+use pipe_data::grouped;
 use rayon::prelude::*;
 
 use super::kernel::Kernel;
@@ -23,7 +24,7 @@ pub struct Bank {
 
 /// The weights of a block of linear machines, column by column, as a machine and its weight.
 struct Block {
-    starts: Vec<usize>,
+    starts: Vec<u32>,
     weights: Vec<(u32, f32)>,
     biases: Vec<f32>,
 }
@@ -35,7 +36,7 @@ impl Bank {
         let mut places = vec![None; matrix.len()];
         for id in machines.iter_mut().flat_map(|machine| &mut machine.rows) {
             *id = *places[*id as usize].get_or_insert_with(|| {
-                support.push(matrix.row(*id).entries());
+                support.push_row(matrix.row(*id));
                 support.len() as u32 - 1
             });
         }
@@ -93,7 +94,7 @@ impl Bank {
 impl Block {
     fn new(machines: &[Machine], support: &Matrix) -> Self {
         let (mut sums, mut touched) = (vec![0.0; support.width()], Vec::new());
-        let (mut starts, mut all) = (vec![0; support.width() + 1], Vec::new());
+        let mut all = Vec::new();
         for (number, machine) in machines.iter().enumerate() {
             for (&id, coefficient) in izip!(&machine.rows, &machine.coefficients) {
                 for (column, value) in support.row(id).entries() {
@@ -104,18 +105,12 @@ impl Block {
             for column in touched.drain(..) {
                 let weight = std::mem::take(&mut sums[column]);
                 if weight != 0.0 {
-                    starts[column] += 1;
                     all.push((column as u32, number as u32, weight as f32));
                 }
             }
         }
-        // Each column's count becomes its end, and then counts down to its start.
-        (1..starts.len()).for_each(|column| starts[column] += starts[column - 1]);
-        let mut weights = vec![(0, 0.0); all.len()];
-        for (column, number, weight) in all.into_iter().rev() {
-            starts[column as usize] -= 1;
-            weights[starts[column as usize]] = (number, weight);
-        }
+        let all = all.iter().map(|&(column, number, weight)| (column as usize, (number, weight)));
+        let (weights, starts) = grouped(support.width(), all);
         Self { starts, weights, biases: machines.iter().map(|m| m.bias as f32).collect() }
     }
 
@@ -125,7 +120,9 @@ impl Block {
         values.extend(&self.biases);
         let values = &mut values[first..];
         for (column, value) in row.entries() {
-            for &(machine, weight) in &self.weights[self.starts[column]..self.starts[column + 1]] {
+            for &(machine, weight) in
+                &self.weights[self.starts[column] as usize..self.starts[column + 1] as usize]
+            {
                 values[machine as usize] += weight * value;
             }
         }

@@ -19,7 +19,7 @@ use serde_json::json;
 
 use bagging::{Bagged, Bagging};
 use model::{Fingerprints, Forest};
-pub use ranked::Ranked;
+
 use split::Criterion;
 
 use crate::learner::{Learner, Learning, Lesson, Solver, ensure_linfa_fits};

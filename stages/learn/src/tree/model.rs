@@ -3,6 +3,7 @@
 use anyhow::Result;
 use itertools::{Itertools, izip};
 use pipe_data::Answer;
+use pipe_data::grouped;
 use rayon::prelude::*;
 
 use crate::arrays::{Arrays, Stored};
@@ -106,14 +107,8 @@ impl Fingerprints {
     ) -> Self {
         let residents = trees.par_iter().map(|tree| {
             let leaves = data.records.iter().map(|row| tree.leaf(row)).collect_vec();
-            // Each leaf's count becomes its end, and then counts down to its start.
-            let (mut starts, mut rows) = (vec![0; tree.leaves() + 1], vec![0; leaves.len()]);
-            leaves.iter().for_each(|&leaf| starts[leaf] += 1);
-            (1..starts.len()).for_each(|leaf| starts[leaf] += starts[leaf - 1]);
-            for (row, leaf) in leaves.into_iter().enumerate() {
-                starts[leaf] -= 1;
-                rows[starts[leaf] as usize] = row as u32;
-            }
+            let (rows, starts) =
+                grouped(tree.leaves(), leaves.iter().copied().zip(0..leaves.len() as u32));
             [starts, rows]
         });
         let labels = data.targets.labels.iter().map(|&label| label as u32).collect();

@@ -70,12 +70,6 @@ impl Column {
         place.map_or(self.zero, |place| self.ranks[place])
     }
 
-    /// The values that some row has.
-    pub fn taken(&self) -> Vec<f32> {
-        let has_zero = self.listed.is_some() || self.ranks.contains(&self.zero);
-        self.values.iter().copied().filter(|&value| has_zero || value != 0.0).collect()
-    }
-
     /// A threshold that the lower rank does not exceed and the higher does.
     pub fn between(&self, [lower, higher]: [u32; 2]) -> f32 {
         let (lower, higher) = (self.values[lower as usize], self.values[higher as usize]);

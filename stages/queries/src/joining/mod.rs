@@ -83,13 +83,13 @@ impl Joining {
         imitated.truncate(ATTACKERS_QUERIES);
 
         let parts = |user: usize, row: usize, time: Moment, real: Option<(Sample, Query)>| {
-            let name = &log.users[user].name;
-            let mut rng = self.random.rng::<S>(&format!("{name} {}", queries.samples[row].id));
+            let name = [&log.users[user].name, " ", &queries.samples.at(row).id].concat();
+            let mut rng = self.random.rng::<S>(&name);
             let fakes = (0..self.fakes).map(|position| {
                 let text = faker.fake(&log.users[user], row, position, &mut rng);
                 let decoy = Some(Decoy { burst: true, provenance: F::PROVENANCE });
                 let query = Query { user: user as u32, time, text, decoy };
-                query.identify(&format!("{name} {}", queries.samples[row].id), position, DECOY)
+                query.identify(&name, position, DECOY)
             });
             let mut parts = fakes.chain(real).collect_vec();
             parts.shuffle(&mut rng);

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail};
 use itertools::Itertools;
 use jiff::Timestamp;
+use jiff::civil::DateTime;
 use jiff::civil::Time;
 use jiff::fmt::strtime;
 use jiff::tz::Offset;
@@ -92,11 +93,29 @@ impl Dates {
 
 /// A time with an offset is taken in UTC.
 pub fn iso(text: &str) -> Option<Moment> {
+    if let Some(time) = plain(text.as_bytes()) {
+        return Some(time);
+    }
     let has_offset = text.bytes().skip(13).any(|byte| matches!(byte, b'Z' | b'z' | b'+' | b'-'));
     match has_offset {
         true => text.parse().ok().map(|time: Timestamp| Moment(time.as_millisecond())),
         false => text.parse().ok(),
     }
+}
+
+/// As nearly every log has it: `2006-05-01 07:17:12`. The general parser would be a third of loading.
+fn plain(text: &[u8]) -> Option<Moment> {
+    let [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', _, _, b':', _, _, b':', _, _] = text
+    else {
+        return None;
+    };
+    let pair = |at: usize| {
+        let [tens, ones] = [text[at], text[at + 1]].map(|own| own.wrapping_sub(b'0'));
+        (tens < 10 && ones < 10).then(|| (10 * tens + ones) as i8)
+    };
+    let year = 100 * i16::from(pair(0)?) + i16::from(pair(2)?);
+    let time = DateTime::new(year, pair(5)?, pair(8)?, pair(11)?, pair(14)?, pair(17)?, 0).ok()?;
+    Some(Moment(Offset::UTC.to_timestamp(time).ok()?.as_millisecond()))
 }
 
 pub fn by_format(format: &str, text: &str) -> Option<Moment> {

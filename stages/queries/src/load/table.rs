@@ -6,6 +6,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use csv_core::ReadRecordResult;
 use itertools::Itertools;
 use pipe_files::{Header, Member, find_header};
+use smallvec::SmallVec;
 
 use super::columns::{Columns, Places};
 use super::{Format, Reader, dates};
@@ -20,8 +21,11 @@ pub fn aol_delimiter(line: &str) -> Option<u8> {
     })
 }
 
+type Fields<'a> = SmallVec<[&'a str; 8]>;
+
 struct Table {
     places: Places,
+    delimiter: u8,
     width: usize,
     /// Tabs have no quoting: AOL's and Excite's users typed quotes that they never closed.
     quoting: Option<Quoting>,
@@ -38,7 +42,7 @@ struct Quoting {
 
 impl Quoting {
     /// The fields, once they are complete.
-    fn feed(&mut self, line: &str) -> Result<Option<Vec<&str>>> {
+    fn feed(&mut self, line: &str) -> Result<Option<Fields<'_>>> {
         let [bytes, ends] = &mut self.filled;
         ensure!(*bytes < 16 << 20, UNCLOSED);
         self.bytes.resize(self.bytes.len().max(*bytes + line.len() + 2), 0);
@@ -69,20 +73,21 @@ impl Table {
             filled: [0; 2],
             is_open: false,
         });
-        Self { places, width, quoting }
+        Self { places, delimiter, width, quoting }
     }
 
     fn row(&mut self, line: &str, reader: &mut Reader) -> Result<()> {
-        let Self { places, width, .. } = *self;
+        let Self { places, delimiter, width, .. } = *self;
         let is_quoted = self.quoting.is_some();
-        let fields = match &mut self.quoting {
+        let quoting = self.quoting.as_mut().filter(|own| own.is_open || line.contains('"'));
+        let is_fed = quoting.is_some();
+        let fields = match quoting {
             Some(quoting) => quoting.feed(line)?.unwrap_or_default(),
             None => {
-                let ends = memchr::memchr_iter(b'\t', line.as_bytes()).chain([line.len()]);
-                let (mut fields, mut start) = (Vec::with_capacity(width), 0);
-                fields.extend(
-                    ends.map(|end| line[std::mem::replace(&mut start, end + 1)..end].trim()),
-                );
+                let (mut fields, mut start) = (Fields::new(), 0);
+                for end in memchr::memchr_iter(delimiter, line.as_bytes()).chain([line.len()]) {
+                    fields.push(line[std::mem::replace(&mut start, end + 1)..end].trim());
+                }
                 fields
             }
         };
@@ -94,7 +99,7 @@ impl Table {
         );
         let [user, text, time] =
             [places.user, places.query, places.time].map(|place| fields[place]);
-        ensure!(!is_quoted || ![user, text].iter().any(|field| field.contains('\n')), UNCLOSED);
+        ensure!(!is_fed || ![user, text].iter().any(|field| field.contains('\n')), UNCLOSED);
         ensure!(!user.is_empty(), "expected a user in field {}", places.user + 1);
         let time = reader.time(places.date.and_then(|date| fields.get(date).copied()), time);
         let time = time.with_context(|| format!("field {}", places.time + 1))?;

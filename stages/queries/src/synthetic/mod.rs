@@ -55,15 +55,16 @@ impl Stage for Synthetic {
             obfuscated_from: None,
             joined: None,
         };
-        let queries = log.users.iter().enumerate().flat_map(|(user, User { name, .. })| {
+        job.stat("users", self.users);
+        Queries::write_by_user(job, &log, |user| {
+            let name = &log.users[user].name;
             let rng = &mut self.random.rng::<Self>(name);
             let searches = Habits::new(self.queries, rng).searches(rng).into_iter().enumerate();
-            searches.map(move |(position, (time, text))| {
+            let queries = searches.map(|(position, (time, text))| {
                 Query { user: user as u32, time, text, decoy: None }.identify(name, position, name)
-            })
-        });
-        job.stat("users", self.users);
-        Queries::write(job, &log, queries)
+            });
+            queries.collect()
+        })
     }
 }
 

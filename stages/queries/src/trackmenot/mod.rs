@@ -5,10 +5,11 @@ mod feed;
 mod instance;
 mod list;
 mod pages;
+mod world;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
-use pipe_data::{Cohort, DECOY, Document, Log, Moment, Queries, Query, REAL, Random, Sample, User};
+use pipe_data::{Cohort, Document, Log, Moment, Queries, Random, User};
 use pipe_engine::{Input, Invalid, Job, Source, Stage};
 use pipe_files::Member;
 use rand::seq::IndexedRandom;
@@ -18,9 +19,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use decoys::Generator;
-use instance::{Instance, Settings};
 use pages::{Engine, Extraction};
+use world::World;
 
 /// About twenty times a month of 60 users at the fastest setting of the extension.
 const MAX_DECOYS: f64 = 5e8;
@@ -251,79 +251,5 @@ impl TrackMeNot {
             );
         }
         Ok((seeds, headlines, documents.unwrap_or_default()))
-    }
-}
-
-/// What all instances share.
-struct World<'a> {
-    stage: &'a TrackMeNot,
-    seeds: Vec<String>,
-    headlines: Vec<String>,
-    engine: Engine<'a>,
-}
-
-struct Run {
-    rows: Vec<(Sample, Query)>,
-    pages: [usize; 2],
-}
-
-impl World<'_> {
-    /// One user's `real` queries with the decoys of an instance that has this period and duration.
-    fn simulate(
-        &self,
-        user: &User,
-        position: usize,
-        [period_s, days]: [f64; 2],
-        mut real: Vec<(Sample, Query)>,
-    ) -> Result<Run> {
-        let TrackMeNot { start, version, tab_mode, phrases, .. } = *self.stage;
-        let mut rng = self.stage.random.rng::<TrackMeNot>(&format!(
-            "{} {}",
-            user.name,
-            user.cohort.is_some()
-        ));
-        let classic = version == Version::Classic;
-        let pools = match version {
-            Version::Classic => {
-                vec![list::classic(&self.seeds, &self.headlines, phrases, &mut rng)]
-            }
-            Version::Modern => {
-                [list::modern(&self.seeds, &self.headlines, phrases), vec![Vec::new()]].concat()
-            }
-        };
-        ensure!(!pools[0].is_empty(), "TrackMeNot admits nothing of the seed list or the feed");
-        let lowered = if classic || tab_mode { 0.9 } else { 1.0 };
-        let settings = Settings {
-            period_ms: period_s * 1000.0,
-            response_ms: self.stage.response_s * 1000.0,
-            bursts: self.stage.bursts,
-            learns_from_decoys: classic || tab_mode,
-            learns_from_user: self.stage.learn_from_user,
-        };
-        let mut instance = Instance::new(
-            settings,
-            Generator { version, lowered, pools, pending: Vec::new() },
-            &self.engine,
-            rng,
-        );
-        let searches = real
-            .iter()
-            .map(|(_, query)| (query.time, query.text.as_str()))
-            .filter(|(time, _)| *time >= start);
-        let decoys = instance.run([start, start.after_days(days)], &searches.collect_vec());
-
-        let first = real.len();
-        let decoys = decoys.into_iter().enumerate().map(|(number, (time, text, decoy))| {
-            Query { user: position as u32, time, text, decoy: Some(decoy) }.identify(
-                &user.name,
-                first + number,
-                DECOY,
-            )
-        });
-        real.iter_mut().for_each(|(sample, _)| sample.class = Some(REAL.into()));
-        Ok(Run {
-            rows: real.into_iter().merge_by(decoys, |a, b| a.1.time <= b.1.time).collect(),
-            pages: instance.pages,
-        })
     }
 }

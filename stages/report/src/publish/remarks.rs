@@ -11,6 +11,9 @@ const INCOMPLETE: &str = "Some nodes failed, so these results are incomplete.";
 const OLD_CODE: &str =
     "made by other code than this program's, and accepted with --accept-old-code";
 
+/// More notes of one stage than this, which differ only in their figures, become one.
+const MOST_ALIKE: usize = 4;
+
 /// A paragraph.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Remark {
@@ -44,7 +47,24 @@ fn said(plan: &Plan, outcomes: &Outcomes) -> impl Iterator<Item = Remark> {
             nodes.entry((is_warning, plan[id].stage(), text)).or_default().push(id);
         }
     }
-    nodes.sorted_by(|a, _, b, _| a.0.cmp(&b.0)).map(|((is_warning, stage, text), ids)| {
+    let mut alike = IndexMap::<_, Vec<_>>::new();
+    for ((is_warning, stage, text), ids) in nodes {
+        let words = text.split(' ').map(|word| amount(word).is_none().then_some(word));
+        alike
+            .entry((is_warning, stage, words.collect_vec()))
+            .or_default()
+            .push((text.to_owned(), ids));
+    }
+    let all = alike.sorted_by(|a, _, b, _| a.0.cmp(&b.0)).flat_map(
+        |((is_warning, stage, _), mut own)| {
+            if own.len() > MOST_ALIKE && !is_warning {
+                let (texts, ids): (Vec<_>, Vec<_>) = own.into_iter().unzip();
+                own = vec![(with_ranges(&texts) + "; run.json has each", ids.concat())];
+            }
+            own.into_iter().map(move |(text, ids)| (is_warning, stage, text, ids))
+        },
+    );
+    all.map(|(is_warning, stage, text, ids)| {
         let source = match ids[..] {
             [id] => plan.name(id),
             _ => {
@@ -61,4 +81,31 @@ fn said(plan: &Plan, outcomes: &Outcomes) -> impl Iterator<Item = Remark> {
             is_warning,
         }
     })
+}
+
+fn amount(word: &str) -> Option<f64> {
+    word.trim_end_matches('%').parse().ok().filter(|own: &f64| own.is_finite())
+}
+
+/// Texts that differ only in their amounts, with the least and the greatest of each.
+fn with_ranges(texts: &[String]) -> String {
+    let all = texts.iter().map(|text| text.split(' ').collect_vec()).collect_vec();
+    let mut words = (0..all[0].len()).map(|place| {
+        let size = |word: &str| amount(word).unwrap_or(0.0);
+        let ends = all.iter().map(|own| own[place]).minmax_by(|a, b| size(a).total_cmp(&size(b)));
+        ends.into_option().into_iter().flat_map(<[_; 2]>::from).dedup().join(" to ")
+    });
+    words.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_amounts_that_differ_become_ranges() {
+        let texts =
+            ["10.5", "9.0", "45.1"].map(|own| format!("keeping 5000 cells discards {own}% of all"));
+        assert_eq!(with_ranges(&texts), "keeping 5000 cells discards 9.0% to 45.1% of all");
+    }
 }

@@ -45,15 +45,15 @@ impl Panels {
     fn new<I: Instructions>(
         instructions: I,
         [results, taps, summed]: [usize; 3],
-        fill: impl Fn(usize, usize, &mut Vec<Lanes>) + Sync,
+        fill: impl Fn(usize, usize, &mut [Lanes]) + Sync,
     ) -> Self {
         let size = summed.div_ceil(I::Block::PER_WORD) * I::PANEL;
         let panels = (0..blocks::<I>(results)).into_par_iter().step_by(I::PANEL).map(|block| {
-            let mut words = Vec::with_capacity(taps * size);
-            for tap in 0..taps {
+            let mut words = vec![Lanes::ZERO; taps * size];
+            for (tap, words) in words.chunks_mut(size).enumerate() {
                 instructions.enter(
                     #[inline(always)]
-                    || fill(block, tap, &mut words),
+                    || fill(block, tap, words),
                 );
             }
             words
@@ -117,12 +117,10 @@ impl Kernel<'_> {
         x: &Sheet<I::Block>,
     ) -> (Sheet<I::Block>, Moments) {
         let Self { inputs, outputs, window, .. } = *self;
-        let (weights, count) = (self.sheet(instructions), inputs.div_ceil(I::Block::PER_WORD));
+        let weights = self.sheet(instructions);
         let panels =
             Panels::new(instructions, [outputs, self.taps(), inputs], |block, tap, words| {
-                let start = words.len();
-                words.resize(start + count * I::PANEL, Lanes::ZERO);
-                let words: &mut [u32] = bytemuck::cast_slice_mut(&mut words[start..]);
+                let words: &mut [u32] = bytemuck::cast_slice_mut(words);
                 for (lane, output) in (0..I::PANEL * LANES).zip(block * LANES..outputs) {
                     let row: &[u32] = bytemuck::cast_slice(weights.row(output * self.taps() + tap));
                     izip!(words.chunks_exact_mut(I::PANEL * LANES), row)
@@ -168,7 +166,7 @@ impl Kernel<'_> {
             #[inline(always)]
             |block, tap, words| {
                 let rows = (0..outputs).map(|output| output * self.taps() + tap).collect_vec();
-                transpose(&weights, &rows, block..block + I::PANEL, words);
+                transpose::<I>(&weights, &rows, (block, I::PANEL), words);
             },
         );
         let (blocks, taps, stride) =
@@ -217,10 +215,10 @@ impl Kernel<'_> {
             |places, sums| {
                 let words = places.len().div_ceil(per_word);
                 let (mut left, mut right) =
-                    (Vec::with_capacity(dy.blocks * words), Vec::with_capacity(I::PANEL * words));
+                    (vec![Lanes::ZERO; dy.blocks * words], vec![Lanes::ZERO; I::PANEL * words]);
                 let own = places.iter().map(|&place| dy.own(place)).collect_vec();
-                for block in 0..dy.blocks {
-                    transpose(dy, &own, block..block + 1, &mut left);
+                for (block, left) in left.chunks_exact_mut(words).enumerate() {
+                    transpose::<I>(dy, &own, (block, 1), left);
                 }
                 let left: &[u32] = bytemuck::cast_slice(&left);
                 let channel =
@@ -232,49 +230,57 @@ impl Kernel<'_> {
                     let Some((start, last)) = live else { continue };
                     let start = start / per_word;
                     for block in (0..blocks).step_by(I::PANEL) {
-                        right.clear();
-                        transpose(
-                            x,
-                            &read[start * per_word..=last],
-                            block..block + I::PANEL,
-                            &mut right,
-                        );
+                        let right = &mut right[..(last / per_word + 1 - start) * I::PANEL];
+                        transpose::<I>(x, &read[start * per_word..=last], (block, I::PANEL), right);
+                        // In the order of the products, so that the next sums are on their way from memory.
+                        let sums = &mut sums[(tap * blocks + block) * self.outputs..]
+                            [..self.outputs * I::PANEL];
                         for first in (0..self.outputs).step_by(I::ROWS) {
                             let rows = std::array::from_fn(|row| {
                                 &channel((first + row).min(self.outputs - 1))[start * LANES..]
                             });
                             let tile: Tile =
                                 instructions.product::<LANES>([(rows, &right[..])].into_iter());
-                            for (output, own) in (first..self.outputs).zip(&tile[..I::ROWS]) {
-                                let start = output * width + tap * blocks + block;
-                                for (sum, &own) in izip!(&mut sums[start..][..I::PANEL], own) {
-                                    *sum += own;
-                                }
+                            for (sums, own) in izip!(
+                                sums[first * I::PANEL..].chunks_exact_mut(I::PANEL),
+                                &tile[..I::ROWS]
+                            ) {
+                                izip!(sums, own).for_each(|(sum, &own)| *sum = sum.get() + own);
                             }
                         }
                     }
                 }
             },
         );
-        let padded = bytemuck::cast_slice::<_, f32>(&sums).chunks(blocks * LANES);
-        padded.map(|row| &row[..self.inputs]).collect_vec().concat()
+        let (sums, panel) = (bytemuck::cast_slice::<_, f32>(&sums), I::PANEL * LANES);
+        let mut gradient = vec![0.0; self.values.len()];
+        gradient.par_chunks_mut(self.taps() * self.inputs).enumerate().for_each(|(output, own)| {
+            let parts = own.chunks_mut(self.inputs).flat_map(|tap| tap.chunks_mut(panel));
+            for (number, part) in parts.enumerate() {
+                part.copy_from_slice(
+                    &sums[(number * self.outputs + output) * panel..][..part.len()],
+                );
+            }
+        });
+        gradient
     }
 }
 
-/// Appends words that run along these rows, for each of these blocks in turn.
+/// Writes words that run along these rows, for each of so many blocks from the `first` in turn.
 #[inline(always)]
-fn transpose<B: Block>(
-    sheet: &Sheet<B>,
+fn transpose<I: Instructions>(
+    sheet: &Sheet<I::Block>,
     rows: &[usize],
-    blocks: std::ops::Range<usize>,
-    words: &mut Vec<Lanes>,
+    (first, count): (usize, usize),
+    words: &mut [Lanes],
 ) {
-    for pair in rows.chunks(B::PER_WORD) {
-        let second = pair.get(1).copied().unwrap_or(sheet.extent.rows());
-        for (first, second) in
-            izip!(&sheet.row(pair[0])[blocks.clone()], &sheet.row(second)[blocks.clone()])
-        {
-            words.push(B::words(first, second));
+    let (per_word, all, width) = (I::Block::PER_WORD, &sheet.all()[first..], sheet.blocks);
+    let zeros = sheet.extent.rows();
+    for (words, pair) in izip!(words.chunks_exact_mut(count), rows.chunks(per_word)) {
+        let [first, second] = [pair[0], pair.get(1).copied().unwrap_or(zeros)];
+        let (first, second) = (&all[first * width..][..count], &all[second * width..][..count]);
+        for block in 0..count {
+            words[block] = Block::words(&first[block], &second[block]);
         }
     }
 }

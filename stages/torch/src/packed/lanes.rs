@@ -37,7 +37,7 @@ fn each<T: Copy + Default>(value: impl Fn(usize) -> T) -> [T; LANES] {
 
 /// Keeps the compiler from making vectors across a row's blocks, by gathering, instead of within each.
 #[inline(always)]
-fn stand_apart() {
+pub fn stand_apart() {
     std::hint::black_box(());
 }
 

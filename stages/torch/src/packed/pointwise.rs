@@ -242,7 +242,7 @@ pub fn dropout<I: Instructions>(
         let bits = (bits ^ bits >> 13).wrapping_mul(0xc2b2_ae35);
         bits ^ bits >> 16
     };
-    let mut out = Sheet::new(Extent::full(length, x.extent.traces()), blocks);
+    let mut out = Sheet::new(x.extent.unfolded(), blocks);
     out.fill(
         instructions,
         0,

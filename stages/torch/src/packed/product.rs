@@ -5,6 +5,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use super::lanes::stand_apart;
 use super::lanes::{Block, Halves, LANES, Lanes};
 
 const MOST_ROWS: usize = 8;
@@ -44,7 +45,11 @@ pub trait Instructions: Copy + Send + Sync + 'static {
         let mut sums = [[self.splat(0); 2]; MOST_ROWS];
         for (rows, panel) in terms {
             let words = panel.len() / Self::PANEL;
-            assert!(rows[..Self::ROWS].iter().all(|row| row.len() + STEP > words * STEP));
+            for row in &rows[..Self::ROWS] {
+                // One by one, or the compiler gathers the lengths, which is slower.
+                stand_apart();
+                assert!(row.len() + STEP > words * STEP);
+            }
             for word in 0..words {
                 // SAFETY: these blocks are two vectors, are aligned for them, and may hold any bits.
                 let [left, right] =

@@ -6,9 +6,9 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
 
 use itertools::Itertools;
+use parking_lot::{Mutex, MutexGuard};
 use rayon::prelude::*;
 use tch::{Device, Kind, Tensor};
 
@@ -28,32 +28,52 @@ pub type Place = (usize, usize);
 #[derive(Clone)]
 pub struct Extent {
     pub length: usize,
-    /// Each trace's first row, then the blank trace's, then the number of rows.
+    /// Each trace's first row, then each blank trace's, then the number of rows.
     starts: Vec<usize>,
+    /// 1, or 2 where traces are the rows of images. Each row then has a blank trace of its own.
+    height: usize,
 }
 
 impl Extent {
-    fn exactly(length: usize, lives: impl Iterator<Item = usize>) -> Self {
+    fn exactly([length, height]: [usize; 2], lives: impl Iterator<Item = usize>) -> Self {
         let ends = lives.scan(0, |end, live| {
             *end += live.min(length);
             Some(*end)
         });
-        Self { length, starts: [0].into_iter().chain(ends).collect() }
+        Self { length, height, starts: [0].into_iter().chain(ends).collect() }
     }
 
-    /// With a blank trace, if any needs one.
-    pub fn new(length: usize, lives: impl Iterator<Item = usize> + Clone) -> Self {
+    /// With blank traces, if any needs one.
+    pub fn new([length, height]: [usize; 2], lives: impl Iterator<Item = usize> + Clone) -> Self {
         let blank = if lives.clone().any(|live| live < length) { length } else { 0 };
-        Self::exactly(length, lives.chain([blank]))
+        Self::exactly([length, height], lives.chain(std::iter::repeat_n(blank, height)))
     }
 
     pub fn full(length: usize, traces: usize) -> Self {
-        Self::new(length, std::iter::repeat_n(length, traces))
+        Self::new([length, 1], std::iter::repeat_n(length, traces))
     }
 
-    /// The number of real traces, which is also the position of the blank one.
+    /// The same traces, with a row for every position.
+    pub fn unfolded(&self) -> Self {
+        Self::new([self.length, self.height], std::iter::repeat_n(self.length, self.traces()))
+    }
+
+    /// The number of real traces, after which the blank ones come.
+    #[inline(always)]
     pub fn traces(&self) -> usize {
-        self.starts.len() - 2
+        self.starts.len() - 1 - self.height
+    }
+
+    /// The blank trace that stands for the rest of this one.
+    #[inline(always)]
+    fn blank(&self, trace: usize) -> usize {
+        self.traces() + (trace & (self.height - 1))
+    }
+
+    /// The real traces for which this blank one stands.
+    #[inline(always)]
+    fn folded(&self, trace: usize) -> impl Iterator<Item = usize> {
+        (trace - self.traces()..self.traces()).step_by(self.height)
     }
 
     #[inline(always)]
@@ -69,7 +89,7 @@ impl Extent {
     pub fn after(&self, window: Window) -> Self {
         let Taps { left, stride, .. } = window.taps(self.length);
         let lives = (0..self.traces()).map(|trace| (self.live(trace) + left).div_ceil(stride));
-        Self::new(window.outputs(self.length as i64) as usize, lives)
+        Self::new([window.outputs(self.length as i64) as usize, self.height], lives)
     }
 
     /// The inputs, of `length`, that live outputs read.
@@ -78,12 +98,15 @@ impl Extent {
         let end = |live: usize| {
             live.checked_sub(1).map_or(0, |last| (last * stride + reach + 1).saturating_sub(left))
         };
-        Self::exactly(length, (0..=self.traces()).map(|trace| end(self.live(trace))))
+        Self::exactly(
+            [length, self.height],
+            (0..self.traces() + self.height).map(|trace| end(self.live(trace))),
+        )
     }
 
     pub fn union(&self, other: &Self) -> Self {
         Self::new(
-            self.length,
+            [self.length, self.height],
             (0..self.traces()).map(|trace| self.live(trace).max(other.live(trace))),
         )
     }
@@ -91,8 +114,8 @@ impl Extent {
     /// How many positions of the padded batch one stands for.
     #[inline(always)]
     pub fn weight(&self, (trace, position): Place) -> f32 {
-        match trace == self.traces() {
-            true => (0..trace).filter(|&other| self.live(other) <= position).count() as f32,
+        match trace >= self.traces() {
+            true => self.folded(trace).filter(|&other| self.live(other) <= position).count() as f32,
             false => 1.0,
         }
     }
@@ -112,7 +135,7 @@ impl Extent {
 /// The memory of sheets that were dropped. New memory would have to be cleared first.
 fn spare() -> MutexGuard<'static, Vec<Vec<Lanes>>> {
     static SPARE: Mutex<Vec<Vec<Lanes>>> = Mutex::new(Vec::new());
-    SPARE.lock().expect("nothing panics under this lock")
+    SPARE.lock()
 }
 
 /// A row of channels for each position of an extent, and one of zeros.
@@ -237,10 +260,16 @@ impl<B: Block> Sheet<B> {
         totals.chunks(blocks * LANES).map(Vec::from).collect()
     }
 
+    /// Row after row.
+    #[inline(always)]
+    pub fn all(&self) -> &[B] {
+        // Not `cast_slice`, whose checks would be most of a narrow row's cost.
+        bytemuck::must_cast_slice(&self.memory)
+    }
+
     #[inline(always)]
     pub fn row(&self, row: usize) -> &[B] {
-        // Not `cast_slice`, whose checks would be most of a narrow row's cost.
-        &bytemuck::must_cast_slice(&self.memory)[row * self.blocks..][..self.blocks]
+        &self.all()[row * self.blocks..][..self.blocks]
     }
 
     /// The row of a place that has one of its own, or else that of zeros.
@@ -257,7 +286,7 @@ impl<B: Block> Sheet<B> {
     #[inline(always)]
     pub fn find(&self, (trace, position): Place) -> usize {
         self.own((
-            if position < self.extent.live(trace) { trace } else { self.extent.traces() },
+            if position < self.extent.live(trace) { trace } else { self.extent.blank(trace) },
             position,
         ))
     }
@@ -272,7 +301,7 @@ impl<B: Block> Sheet<B> {
         folds: bool,
         rows: &mut Vec<usize>,
     ) {
-        let (extent, blank) = (&self.extent, self.extent.traces());
+        let (extent, blank) = (&self.extent, self.extent.blank(trace));
         let (start, live, zeros) = (extent.starts[trace], extent.live(trace), extent.rows());
         let (blank, folded) = (extent.starts[blank], if folds { extent.live(blank) } else { 0 });
         rows.extend((0..count).map(|n| match first.wrapping_add(n * step) {
@@ -295,11 +324,14 @@ impl<B: Block> Sheet<B> {
         place @ (trace, position): Place,
         sums: &mut [Lanes],
     ) {
-        let folded = if trace == extent.traces() { 0..trace } else { 0..0 };
         for (sum, own) in sums.iter_mut().zip(self.row(self.own(place))) {
             *sum += own.get();
         }
-        for other in folded
+        if trace < extent.traces() {
+            return;
+        }
+        for other in extent
+            .folded(trace)
             .filter(|&other| (extent.live(other)..self.extent.live(other)).contains(&position))
         {
             for (sum, own) in sums.iter_mut().zip(self.row(self.own((other, position)))) {

@@ -12,7 +12,7 @@ use crate::window::Window;
 pub struct Input {
     extent: Extent,
     window: Window,
-    /// Trace after trace, and then the blank one. A position has a value for each row of the window.
+    /// Trace after trace, and then the blank ones. A position has a value for each row of the window.
     values: Vec<f32>,
     width: usize,
 }
@@ -22,14 +22,16 @@ impl Input {
         assert_eq!(window.dilation, 1, "a first convolution reads neighbours");
         let (taps, height) = (Window { stride: 1, ..window }.taps(length), window.height as usize);
         let left = window.taps(length).left;
-        let lives = batch.chunks(length).map(|trace| match height {
-            1 => trace.iter().rposition(|&own| own != 0.0).map_or(0, |last| last + 1),
-            // An image's rows read each other, so no one blank trace could stand for their ends.
-            _ => length,
-        });
-        let extent = Extent::new(length, lives.collect_vec().into_iter());
+        let live =
+            |trace: &[f32]| trace.iter().rposition(|&own| own != 0.0).map_or(0, |last| last + 1);
+        // An image's two rows read each other, and so end together.
+        let rows = height.min(2);
+        let images =
+            batch.chunks(rows * length).map(|own| own.chunks(length).map(live).fold(0, usize::max));
+        let lives = images.flat_map(|live| std::iter::repeat_n(live, rows)).collect_vec();
+        let extent = Extent::new([length, rows], lives.into_iter());
         let width = (length + 2 * window.kernel as usize) * height;
-        let mut values = vec![0.0; (extent.traces() + 1) * width];
+        let mut values = vec![0.0; (extent.traces() + rows) * width];
         for (trace, row) in iproduct!(0..extent.traces(), 0..height) {
             if let (source, 0) = taps.input((trace, taps.left), row) {
                 let start = trace * width + left * height + row;

@@ -193,8 +193,7 @@ impl<I: Instructions> Tape<I> {
     /// The gradient of the last step's output.
     fn spread(&self, end: End, channels: usize, gradient: &Tensor) -> Sheet<I::Block> {
         let extent = &self.made[self.made.len() - 1].output().extent;
-        let (full, pooled) =
-            (Extent::full(extent.length, extent.traces()), end.pooled(extent.length));
+        let (full, pooled) = (extent.unfolded(), end.pooled(extent.length));
         let shares = if pooled > 1 { gradient / pooled as f64 } else { gradient.shallow_clone() };
         Sheet::of(self.instructions, full, (floats(&shares.contiguous()), channels), pooled)
     }

@@ -110,7 +110,7 @@ fn rf_is_the_plain_network() {
 #[test]
 fn dropout_keeps_its_share_and_the_mean() {
     let Some(instructions) = Avx2::detect() else { return };
-    let mut ones = Sheet::<Lanes>::new(Extent::new(500, [3, 500].into_iter()), 2);
+    let mut ones = Sheet::<Lanes>::new(Extent::new([500, 1], [3, 500].into_iter()), 2);
     ones.fill(instructions, 0, |_, rows, _| rows.fill(1.0.into()));
     let [first, again, other] = [1, 1, 2].map(|seed| {
         let sheet = dropout(instructions, (&ones, 2), 0.2, seed);

@@ -70,6 +70,7 @@ pub fn run<S: Trainable>(stage: &S, job: &Job) -> Result<()> {
                             problems * TICKS,
                         );
                     };
+                    model.limit_threads(course.batches[0].len());
                     ensure_room(&model, &problem.train[course.batches[0].clone()])?;
                     model.fit_scales(&model.rows(&problem.train));
                     let fitted = fit(&model, (position, problem), course, rng, (job, progress))?;

@@ -17,6 +17,9 @@ use crate::pass::{Mode, Pass};
 /// How many rows' probabilities are held at a time.
 pub const AT_ONCE: usize = 1 << 14;
 
+/// Below so many multiplications in a step, threads spend longer meeting than working.
+const WORTH_THREADS: i64 = 1 << 23;
+
 pub struct Model<'a, N> {
     pub network: N,
     pub layout: Layout,
@@ -31,6 +34,17 @@ impl<N: Network> Model<'_, N> {
     pub fn rows(&self, rows: &[u32]) -> Tensor {
         let rows: Vec<_> = rows.iter().map(|&row| i64::from(row)).collect();
         Tensor::from_slice(&rows).to(self.classes.device())
+    }
+
+    fn has_convolutions(&self) -> bool {
+        self.network.activations_per_cell() > 0.0
+    }
+
+    /// Keeps LibTorch to one thread if steps of this size are small.
+    pub fn limit_threads(&self, batch: usize) {
+        if !self.has_convolutions() && self.layout.len(..) * (batch as i64) < WORTH_THREADS {
+            tch::set_num_threads(1);
+        }
     }
 
     pub fn prefetch(&self, rows: &[u32]) {
@@ -65,7 +79,7 @@ impl<N: Network> Model<'_, N> {
         // A GPU is fastest when it has much to do. A CPU pays once a batch for the blank trace and for
         // laying out the weights.
         let is_gpu = self.hardware.device.is_cuda();
-        let size = if is_gpu { 256 } else { 64 };
+        let size = if is_gpu || !self.has_convolutions() { 256 } else { 64 };
         // cuDNN plans for each new size, which takes longer than thousands of rows.
         let fill = |rows: &Tensor| {
             if is_gpu {

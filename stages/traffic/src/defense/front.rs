@@ -61,7 +61,7 @@ impl Stage for Front {
 
     fn run(&self, job: &Job) -> Result<()> {
         self.traces.open()?.meeting(super::NEEDS)?.map(job, |sample, cells| {
-            Ok(self.defend(cells, &mut self.random.rng::<Self>(&sample.id)))
+            Ok(self.defend(&cells, &mut self.random.rng::<Self>(&sample.id)))
         })
     }
 }
@@ -72,11 +72,12 @@ impl Front {
             .map(|own| own.unwrap_or([1700, 2500, 5000][self.preset as usize]))
     }
 
-    pub(super) fn defend(&self, mut cells: Vec<Cell>, rng: &mut Rng) -> Vec<Cell> {
+    pub(super) fn defend(&self, cells: &[Cell], rng: &mut Rng) -> Vec<Cell> {
         let end = cells[cells.len() - 1].time_ns;
         // A server that never answers has not learnt of the visit.
         let answered =
             cells.iter().find(|cell| cell.direction == Direction::In).map(|cell| cell.time_ns);
+        let mut dummies = Vec::new();
         for (direction, start, budget) in
             itertools::izip!([Direction::Out, Direction::In], [Some(0), answered], self.budgets())
         {
@@ -90,9 +91,10 @@ impl Front {
                 start + (window * (2.0 * exponential).sqrt()) as i64
             });
             let times = times.take_while(|&time| time <= end);
-            cells = merge(&cells, &Vec::from_iter(times.map(|time| Cell::dummy(time, direction))));
+            dummies =
+                merge(&dummies, &Vec::from_iter(times.map(|time| Cell::dummy(time, direction))));
         }
-        cells
+        merge(cells, &dummies)
     }
 }
 

@@ -71,7 +71,7 @@ fn regulator_opens_slowly_and_then_surges() {
 fn fronts_dummies_follow_rayleigh_from_each_sides_start() {
     let front: Front = stage(json!({ "min_window_s": 2, "max_window_s": 2 }));
     let all = Vec::from_iter(
-        (0..40).flat_map(|seed| front.defend(read("0+ 9000- 99000-"), &mut rng(seed))),
+        (0..40).flat_map(|seed| front.defend(&read("0+ 9000- 99000-"), &mut rng(seed))),
     );
     for (side, start) in [(Direction::Out, 0.0), (Direction::In, 9.0)] {
         let times = Vec::from_iter(
@@ -104,7 +104,7 @@ proptest! {
     fn each_real_cell_is_sent_once_and_never_early(cells in any_trace(), seed: u64, switch: bool) {
         let quirks = json!({ "resend_opening": switch, "resample_uploads": switch });
         let all = [
-            stage::<Front>(json!({})).defend(cells.clone(), &mut rng(seed)),
+            stage::<Front>(json!({})).defend(&cells, &mut rng(seed)),
             stage::<RegulaTor>(quirks).defend(&cells, &mut rng(seed)).unwrap(),
             stage::<Buflo>(json!({})).defend(&cells).unwrap(),
             stage::<DynaFlow>(json!({})).defend(&cells).unwrap(),

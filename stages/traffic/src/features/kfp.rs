@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
+use pipe_data::quantile;
 use pipe_data::{Cell, Direction, Features, NANOS_PER_SECOND, Need, Shape, Traces};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
@@ -77,7 +78,8 @@ fn kfp(cells: &[Cell]) -> Vec<f32> {
     });
     let gaps = iproduct!(0..4, &gaps).map(|(statistic, flow)| flow[statistic]).collect_vec();
     let quartiles = iproduct!(&times, [0.25, 0.5, 0.75, 1.0]);
-    let quartiles = quartiles.map(|(times, share)| interpolate(times, share)).collect_vec();
+    let quartiles =
+        quartiles.map(|(times, share)| quantile(times, share).unwrap_or(0.0)).collect_vec();
     let counts = times.each_ref().map(|times| times.len() as f64);
     let ends = [&cells[..cells.len().min(30)], &cells[cells.len().saturating_sub(30)..]];
     let ends = ends.map(|end| [end.len() - outgoing(end), outgoing(end)].map(|n| n as f64));
@@ -150,17 +152,7 @@ fn percentile(values: &mut [f64], share: f64) -> f64 {
         let (_, _, above) = values.select_nth_unstable_by(rank, f64::total_cmp);
         above.select_nth_unstable_by(0, f64::total_cmp);
     }
-    interpolate(values, share)
-}
-
-/// The value at rank `share` of N - 1 in sorted `values`.
-fn interpolate(values: &[f64], share: f64) -> f64 {
-    let rank = share * values.len().saturating_sub(1) as f64;
-    match values[rank as usize..] {
-        [below, above, ..] => below + (above - below) * rank.fract(),
-        [last] => last,
-        [] => 0.0,
-    }
+    quantile(values, share).unwrap_or(0.0)
 }
 
 #[cfg(test)]

@@ -52,12 +52,11 @@ fn metadata((times_ns, signs): (&[i64], &[i8])) -> Vec<f32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::notation::{TRACE_A, read};
+    use crate::notation::{TRACE_A, observed};
 
     #[test]
     fn trace_a_has_the_known_totals() {
-        let (times, signs): (Vec<_>, Vec<_>) =
-            read(TRACE_A).iter().map(|own| (own.time_ns, own.direction as i8)).unzip();
+        let (times, signs) = observed(TRACE_A);
         assert_eq!(metadata((&times, &signs)), [10.0, 7.0, 3.0, 0.7, 0.3, 3.5, 0.35]);
     }
 }

@@ -1,8 +1,9 @@
 //! `features.sequence`.
 
 use anyhow::{Result, ensure};
-use itertools::Itertools;
-use pipe_data::{Cell, Features, Need, Shape, Traces};
+use pipe_data::NANOS_PER_SECOND;
+
+use pipe_data::{Features, Need, Shape, Traces};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -53,44 +54,55 @@ impl Stage for Sequence {
         ensure!(!matches!(self.channel, Channel::Size) || has_sizes(), "the traces have no sizes");
         super::note_discarded(&traces, length, job);
         Features::write(job, &traces.samples, Shape::Sequence { length }, |row| {
-            let cells = traces.cells(row);
+            let (times, signs) = traces.observed(row);
+            let times = || seconds(&times[..times.len().min(length)]);
+            let signs = &signs[..signs.len().min(length)];
             match self.channel {
-                Channel::Direction => signed(&cells, length, |_| 1.0),
-                Channel::Time => gaps(&cells, length, self.end_spike),
-                Channel::DirectionalTime => signed(&cells, length, |cell| cell.seconds() as f32),
-                Channel::Size => signed(&cells, length, |cell| cell.size as f32),
+                Channel::Direction => signs.iter().map(|&sign| sign.into()).collect(),
+                Channel::Time => gaps(times(), length, self.end_spike),
+                Channel::DirectionalTime => signed(signs, times()),
+                Channel::Size => signed(signs, traces.cells(row).iter().map(|own| own.size as f32)),
             }
         })
     }
 }
 
-fn signed(cells: &[Cell], length: usize, amount: impl Fn(&Cell) -> f32) -> Vec<f32> {
-    cells.iter().take(length).map(|cell| f32::from(cell.direction as i8) * amount(cell)).collect()
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq"))]
+fn seconds(times_ns: &[i64]) -> Vec<f32> {
+    let mut seconds = vec![0.0; times_ns.len()];
+    for (own, &time) in seconds.iter_mut().zip(times_ns) {
+        *own = (time as f64 / NANOS_PER_SECOND as f64) as f32;
+    }
+    seconds
+}
+
+fn signed(signs: &[i8], amounts: impl IntoIterator<Item = f32>) -> Vec<f32> {
+    signs.iter().zip(amounts).map(|(&sign, amount)| f32::from(sign) * amount).collect()
 }
 
 /// Differences of 32-bit times, as in the authors' code.
-fn gaps(cells: &[Cell], length: usize, end_spike: bool) -> Vec<f32> {
-    let times = cells.iter().map(|cell| cell.seconds() as f32);
-    let padded = [0.0].into_iter().chain(times).chain(end_spike.then_some(0.0));
-    padded.tuple_windows().map(|(a, b)| b - a).take(length).collect()
+fn gaps(times: Vec<f32>, length: usize, end_spike: bool) -> Vec<f32> {
+    let has_spike = end_spike && times.len() < length;
+    let padded = [&[0.0], &times[..], &[0.0][..usize::from(has_spike)]].concat();
+    padded[1..].iter().zip(&padded).map(|(time, before)| time - before).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::notation::{TRACE_A, read};
+    use crate::notation::{TRACE_A, observed};
 
     #[test]
-    fn directions_are_signs() {
-        assert_eq!(signed(&read(TRACE_A), 5, |_| 1.0), [1.0, -1.0, -1.0, 1.0, -1.0]);
-        assert_eq!(signed(&read(TRACE_A), 4, |c| c.seconds() as f32), [0.0, -0.1, -0.25, 0.5]);
+    fn directional_times_have_their_cells_signs() {
+        let (times, signs) = observed(TRACE_A);
+        assert_eq!(signed(&signs[..4], seconds(&times)), [0.0, -0.1, -0.25, 0.5]);
     }
 
     #[test]
     fn only_a_padded_trace_ends_in_the_spike() {
         let expected = [0.0, 0.1, 0.15, 0.25, 0.4, 0.1, 0.4, 0.8, 0.1, 1.2, -3.5];
         for (length, end_spike, count) in [(5000, true, 11), (10, true, 10), (5000, false, 10)] {
-            let gaps = gaps(&read(TRACE_A), length, end_spike);
+            let gaps = gaps(seconds(&observed(TRACE_A).0), length, end_spike);
             assert_eq!(gaps.len(), count);
             assert!(gaps.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6), "{gaps:?}");
         }

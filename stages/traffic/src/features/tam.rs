@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use itertools::iproduct;
-use pipe_data::{Cell, Direction, Features, NANOS_PER_SECOND, Need, Shape, Traces};
+use itertools::izip;
+use pipe_data::{Features, NANOS_PER_SECOND, Need, Shape, Traces};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,20 +40,27 @@ impl Stage for Tam {
         let columns = iproduct!(["outgoing", "incoming"], 0..self.slots);
         let columns = columns.map(|(direction, slot)| format!("{direction}_{slot}")).collect();
         Features::write(job, &traces.samples, Shape::Columns { columns }, |row| {
-            self.count(&traces.cells(row))
+            self.count(traces.observed(row))
         })
     }
 }
 
 impl Tam {
     /// In whole nanoseconds, so that no rounding moves a cell across a slot's edge.
-    fn count(&self, cells: &[Cell]) -> Vec<f32> {
+    fn count(&self, (times, mut signs): (&[i64], &[i8])) -> Vec<f32> {
         let duration = (self.duration_s * NANOS_PER_SECOND as f64).round() as u64;
+        let (last, mut times) = (self.slots as u64 - 1, &times[..times.len().min(self.length)]);
         let mut counts = vec![0.0; 2 * self.slots];
-        for cell in cells.iter().take(self.length) {
-            let slot = duration.min(cell.time_ns as u64) * (self.slots as u64 - 1) / duration;
-            counts[usize::from(cell.direction == Direction::In) * self.slots + slot as usize] +=
-                1.0;
+        while let Some(&first) = times.first() {
+            let slot = duration.min(first as u64) * last / duration;
+            let is_within = |time: &&i64| {
+                slot == last || duration.min(**time as u64) * last < (slot + 1) * duration
+            };
+            let (all, outgoing) = izip!(times.iter().take_while(is_within), signs)
+                .fold((0, 0), |(all, out), (_, &sign)| (all + 1, out + usize::from(sign > 0)));
+            (counts[slot as usize], counts[self.slots + slot as usize]) =
+                (outgoing as f32, (all - outgoing) as f32);
+            (times, signs) = (&times[all..], &signs[all..]);
         }
         counts
     }
@@ -63,7 +71,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::notation::{TRACE_A, read};
+    use crate::notation::{TRACE_A, observed};
 
     /// Trace A sends at 0, 0.5 and 2.2 s, and receives at 0.1, 0.25, 0.9, 1, 1.4, 2.3 and 3.5 s.
     #[test]
@@ -71,7 +79,8 @@ mod tests {
         for (length, expected) in [(10, [2., 0., 1., 3., 2., 2.]), (4, [2., 0., 0., 2., 0., 0.])] {
             let params = json!({ "traces": "", "slots": 3, "duration_s": 2, "length": length });
             let stage: Tam = serde_json::from_value(params).unwrap();
-            assert_eq!(stage.count(&read(TRACE_A)), expected);
+            let (times, signs) = observed(TRACE_A);
+            assert_eq!(stage.count((&times, &signs)), expected);
         }
     }
 }

@@ -167,13 +167,14 @@ impl Layout {
 
     fn parse(&self, cells: &[u8]) -> Result<Raw> {
         let ([_, each, room], mut raw) = (self.cells, Raw::default());
-        for cell in cells.chunks_exact(each) {
-            let [time, sign] =
-                [self.time, self.direction].map(|(offset, dtype)| dtype.number(&cell[offset..]));
-            ensure!(sign.abs() == 1.0, "expected a direction of 1 or -1, found {sign}");
-            raw.cells
-                .push(Cell::real(self.time.1.nanoseconds(time)?, Direction::of_sign(sign > 0.0)));
+        let [times, signs] = [self.time, self.direction]
+            .map(|(offset, dtype)| dtype.every(each, cells.get(offset..).unwrap_or_default()));
+        if let Some(sign) = signs.iter().find(|sign| sign.abs() != 1.0) {
+            bail!("expected a direction of 1 or -1, found {sign}");
         }
+        let cells = self.time.1.nanoseconds(&times)?.into_iter().zip(signs);
+        raw.cells =
+            cells.map(|(time, sign)| Cell::real(time, Direction::of_sign(sign > 0.0))).collect();
         raw.facts.cut = raw.cells.len() == room;
         raw.finish()
     }

@@ -13,10 +13,11 @@ mod text;
 
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::Mutex;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
+use parking_lot::Mutex;
+use pipe_data::some;
 use pipe_data::{Facts, Sample, Trace, Traces};
 use pipe_engine::{Invalid, Job, Needs, Source, Stage, Traits};
 use pipe_files::Member;
@@ -118,19 +119,17 @@ impl Stage for Load {
             let Entry { label, content } = &entries[row];
             match self.read(content, &spool) {
                 Ok(raw) => {
-                    tally.lock().expect("nothing panics under this lock").add(&raw);
+                    tally.lock().add(&raw);
                     Ok(Some(self.trace(label, raw)))
                 }
                 Err(error) if self.skip_bad => {
-                    bad.lock()
-                        .expect("nothing panics under this lock")
-                        .push((row, format!("{error:#}")));
+                    bad.lock().push((row, format!("{error:#}")));
                     Ok(None)
                 }
                 Err(error) => Err(skippable(&error)),
             }
         })?;
-        let bad = bad.into_inner()?.into_iter().sorted().map(|(_, error)| error).collect_vec();
+        let bad = bad.into_inner().into_iter().sorted().map(|(_, error)| error).collect_vec();
         ensure!(bad.len() < entries.len(), "{}", bad[0]);
         job.stat("read", entries.len());
         job.stat("dropped", bad.len());
@@ -139,11 +138,11 @@ impl Stage for Load {
                 "{} of {} traces were passed over: {}",
                 bad.len(),
                 entries.len(),
-                some(&bad, "; ")
+                some(&bad, NAMED, "; ")
             ));
             bad.iter().for_each(|error| job.print(error));
         }
-        tally.into_inner()?.report(job)
+        tally.into_inner().report(job)
     }
 }
 
@@ -181,7 +180,7 @@ impl Load {
         let mut listing = pipe_files::list(path, job.scratch()?)?;
         listing.companions.extend(naming.extract_table(&mut listing.members));
         if !listing.companions.is_empty() {
-            job.warn(format!("not read as traces: {}", some(&listing.companions, ", ")));
+            job.warn(format!("not read as traces: {}", some(&listing.companions, NAMED, ", ")));
         }
         ensure!(!listing.members.is_empty(), "{} holds no traces", path.display());
         let format =
@@ -234,15 +233,6 @@ impl Load {
         let sample = Sample::of_trace(&label.name.to_string(), label.name.class(), &cells);
         let (cut, page, part) = (facts.cut && !self.whole, label.page.clone(), label.part);
         Trace { sample, cells, facts: Facts { cut, page, part, ..facts } }
-    }
-}
-
-fn some(all: &[String], separator: &str) -> String {
-    match all.split_at_checked(NAMED) {
-        Some((first, rest @ [_, ..])) => {
-            format!("{} and {} more", first.join(separator), rest.len())
-        }
-        _ => all.join(separator),
     }
 }
 

@@ -48,7 +48,9 @@ impl Raw {
         }
         let (first, last) = (self.cells[0].time_ns, self.cells[self.cells.len() - 1].time_ns);
         ensure!(last.saturating_sub(first) <= MAX_NANOS, "expected a trace of at most a week");
-        self.cells.iter_mut().for_each(|cell| cell.time_ns -= first);
+        if first != 0 {
+            self.cells.iter_mut().for_each(|cell| cell.time_ns -= first);
+        }
         Ok(self)
     }
 }

@@ -79,8 +79,7 @@ fn parse(text: &str, format: Format, unit: TimeUnit) -> Result<Raw, (usize, Stri
             rest = &rest[length..];
             cell
         } else {
-            let (line, next) = rest.split_once(['\n', '\r']).unwrap_or((rest, ""));
-            rest = rest[line.len()..].strip_prefix("\r\n").unwrap_or(next);
+            let line = pipe_files::take_line(&mut rest);
             let fields = fields(line);
             if fields.is_empty() || line.starts_with('#') && is_words(&fields) {
                 continue;

@@ -68,15 +68,25 @@ impl Dtype {
         }
     }
 
+    /// The elements that start so many bytes apart. The usual types each get a loop of their own.
+    #[inline(always)]
+    pub fn every(self, step: usize, bytes: &[u8]) -> Vec<f64> {
+        const F32: Dtype = Dtype { size: 4, ..Dtype::F64 };
+        let elements = bytes.chunks(step);
+        match self {
+            Self::I8 if step == 1 => bytes.iter().map(|byte| Self::I8.number(&[*byte])).collect(),
+            Self::I8 => elements.map(|own| Self::I8.number(own)).collect(),
+            F32 => elements.map(|own| F32.number(own)).collect(),
+            Self::F64 => elements.map(|own| Self::F64.number(own)).collect(),
+            _ => elements.map(|own| self.number(own)).collect(),
+        }
+    }
+
     /// The elements before the zeros that pad them.
     pub fn numbers(self, bytes: &[u8]) -> Vec<f64> {
         let blank = bytes.rchunks_exact(64).take_while(|block| *block == [0; 64]).count();
-        let used = &bytes[..bytes.len() - 64 * blank];
-        let mut numbers: Vec<_> = match self {
-            Self::I8 => used.iter().map(|byte| Self::I8.number(&[*byte])).collect(),
-            Self::F64 => used.chunks_exact(8).map(|own| Self::F64.number(own)).collect(),
-            _ => used.chunks_exact(self.size).map(|own| self.number(own)).collect(),
-        };
+        let used = &bytes[..(bytes.len() - 64 * blank) / self.size * self.size];
+        let mut numbers = self.every(self.size, used);
         numbers
             .truncate(numbers.iter().rposition(|&number| number != 0.0).map_or(0, |last| last + 1));
         numbers
@@ -95,22 +105,45 @@ impl Dtype {
         text_label(text.trim_end_matches('\0'))
     }
 
-    /// The shortest decimal that would be stored as these seconds, so that a trace has the id that it
-    /// has as text.
-    #[inline]
-    pub fn nanoseconds(self, seconds: f64) -> Result<i64> {
-        ensure!(seconds.abs() < 9e9, "expected a time in seconds, found {seconds}");
-        let power = f64::from_bits(seconds.to_bits() & 0x7ff << 52);
-        let doubt = power * 0.5e9 * if self.size == 4 { f32::EPSILON.into() } else { f64::EPSILON };
-        let (whole, nearest) =
-            (seconds as i64, |value: f64| (value + 0.5f64.copysign(value)) as i64);
-        let rest = (seconds - whole as f64) * 1e9;
-        let rounded =
-            [1e6, 1e5, 1e4, 1e3, 1e2, 1e1].iter().map(|unit| nearest(rest / unit) as f64 * unit);
-        let shortest =
-            (doubt > 0.5).then(|| rounded.clone().find(|own| (own - rest).abs() < doubt)).flatten();
-        Ok(whole * 1_000_000_000 + nearest(shortest.unwrap_or(rest)))
+    /// For each, the shortest decimal that would be stored as these seconds, so that a trace has the id
+    /// that it has as text.
+    pub fn nanoseconds(self, seconds: &[f64]) -> Result<Vec<i64>> {
+        let is_time = |own: &f64| own.abs() < 9e9;
+        if !seconds.iter().fold(true, |all, own| all & is_time(own)) {
+            let found = seconds.iter().find(|own| !is_time(own)).expect("there is one");
+            bail!("expected a time in seconds, found {found}");
+        }
+        Ok(nanoseconds(seconds, if self.size == 4 { f32::EPSILON.into() } else { f64::EPSILON }))
     }
+}
+
+/// Without branches or conversions, so that it runs as vector instructions.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq", "x86_64+avx2+sse4.1"))]
+fn nanoseconds(seconds: &[f64], epsilon: f64) -> Vec<i64> {
+    // Adding this leaves a whole number in the lowest bits.
+    const ROUND: f64 = 6_755_399_441_055_744.0;
+    let integer = |whole: f64| (whole + ROUND).to_bits() as i64 - ROUND.to_bits() as i64;
+    let nearest = |value: f64| (value + 0.5f64.copysign(value)).trunc();
+    let doubt = |own: f64| f64::from_bits(own.to_bits() & 0x7ff << 52) * 0.5e9 * epsilon;
+
+    let mut all = vec![0; seconds.len()];
+    let is_doubted = seconds.iter().fold(false, |any, &own| any | (doubt(own) > 0.5));
+    for (time, &own) in all.iter_mut().zip(seconds) {
+        let (rest, doubt) = ((own - own.trunc()) * 1e9, doubt(own));
+        let mut shortest = nearest(rest);
+        if is_doubted {
+            for unit in [1e1, 1e2, 1e3, 1e4, 1e5, 1e6] {
+                let rounded = nearest(rest / unit) * unit;
+                shortest = if (doubt > 0.5) & ((rounded - rest).abs() < doubt) {
+                    rounded
+                } else {
+                    shortest
+                };
+            }
+        }
+        *time = integer(own.trunc()) * 1_000_000_000 + integer(shortest);
+    }
+    all
 }
 
 pub fn number_label(number: f64) -> Result<Option<Word>> {
@@ -136,13 +169,10 @@ mod tests {
         for (seconds, expected) in
             [(0.1f32, 100_000_000), (20.123, 20_123_000_000), (0.123_456_7, 123_456_700)]
         {
-            assert_eq!(single.nanoseconds(seconds.into()).unwrap(), expected);
+            assert_eq!(single.nanoseconds(&[seconds.into()]).unwrap(), [expected]);
         }
-        assert_eq!(
-            Dtype::F64.nanoseconds(1_400_000_000.123_456).unwrap(),
-            1_400_000_000_123_456_000
-        );
-        assert_eq!(Dtype::F64.nanoseconds(0.116_133_928_299).unwrap(), 116_133_928);
-        assert!(Dtype::F64.nanoseconds(f64::NAN).is_err());
+        let times = Dtype::F64.nanoseconds(&[1_400_000_000.123_456, 0.116_133_928_299, -2.5]);
+        assert_eq!(times.unwrap(), [1_400_000_000_123_456_000, 116_133_928, -2_500_000_000]);
+        assert!(Dtype::F64.nanoseconds(&[1.0, f64::NAN]).is_err());
     }
 }

@@ -1,6 +1,7 @@
 //! What the numbers of a row mean.
 
 use anyhow::{Context, Result, ensure};
+use itertools::izip;
 use pipe_data::{Cell, Direction, NANOS_PER_SECOND};
 
 use super::array::Item;
@@ -35,24 +36,24 @@ pub fn parse(items: &Items, are_times: bool, width: Option<usize>) -> Result<Raw
     if values[..start].iter().any(|zero| zero.is_sign_positive()) {
         raw.note(Oddity::UnsignedStart);
     }
-    raw.cells.reserve_exact(values.len());
-    for value in values {
-        let (mut cell, amount) =
-            (Cell::real(0, Direction::of_sign(value.is_sign_positive())), value.abs());
-        if are_times {
-            cell.time_ns = dtype.nanoseconds(amount)?;
+    let cell = |value: &f64| Cell::real(0, Direction::of_sign(value.is_sign_positive()));
+    raw.cells = values.iter().map(cell).collect();
+    if are_times {
+        for (cell, time, value) in izip!(&mut raw.cells, dtype.nanoseconds(&values)?, values) {
+            cell.time_ns = time.abs();
             ensure!(
                 cell.time_ns <= 3600 * NANOS_PER_SECOND,
                 "expected a time within an hour, found {value}"
             );
-        } else {
-            cell.size = amount as u32;
+        }
+    } else if !values.iter().fold(true, |all, value| all & (value.abs() == 1.0)) {
+        for (cell, value) in izip!(&mut raw.cells, values) {
+            cell.size = value.abs() as u32;
             ensure!(
-                f64::from(cell.size) == amount,
+                f64::from(cell.size) == value.abs(),
                 "expected a direction such as 1 or -1, found {value}"
             );
         }
-        raw.cells.push(cell);
     }
     raw.facts.untimed = !are_times && items.times.is_none();
     raw.facts.cut = Some(raw.cells.len()) == width;
@@ -63,9 +64,8 @@ pub fn parse(items: &Items, are_times: bool, width: Option<usize>) -> Result<Raw
             times.len() == raw.cells.len() || times.is_empty(),
             "it has fewer times than directions"
         );
-        for (cell, time) in raw.cells.iter_mut().zip(times) {
-            cell.time_ns = dtype.nanoseconds(time)?;
-        }
+        izip!(&mut raw.cells, dtype.nanoseconds(&times)?)
+            .for_each(|(cell, time)| cell.time_ns = time);
     }
     if let Some(totals) = &items.totals {
         let mut totals = totals.numbers()?.1;
