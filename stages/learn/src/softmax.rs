@@ -12,7 +12,8 @@ pub fn softmax(scores: &mut [f64]) -> f64 {
         *score = exp(*score - greatest);
     }
     let sum = reduce(scores, 0.0, |a, b| a + b);
-    scores.iter_mut().for_each(|odds| *odds /= sum);
+    let share = sum.recip();
+    scores.iter_mut().for_each(|odds| *odds *= share);
     greatest + sum.ln()
 }
 

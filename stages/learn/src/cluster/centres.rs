@@ -77,7 +77,7 @@ impl<'a> Neighbours<'a> {
 
 impl Points<'_> {
     /// Distinct rows, each as likely as it is common.
-    fn draw(&self, count: usize, rng: &mut Rng) -> Vec<usize> {
+    pub fn draw(&self, count: usize, rng: &mut Rng) -> Vec<usize> {
         let waits = self.copies.iter().map(|copies| -libm::log(1.0 - rng.random::<f64>()) / copies);
         let waits = waits.enumerate().filter(|(_, wait)| wait.is_finite());
         waits
@@ -105,13 +105,13 @@ impl Points<'_> {
         Mixture::of_rows(self.rows, &centres)
     }
 
-    /// The clusters' moments. One that becomes empty is dropped.
-    pub fn k_means(&self, clusters: usize, rng: &mut Rng) -> Moments {
+    /// The moments of clusters that start at these rows. One that becomes empty is dropped.
+    pub fn k_means(&self, first: &[usize]) -> Moments {
         let start = |centres: &Mixture| {
             let neighbours = Neighbours::new(self.rows, centres);
             (self.moments(centres.blanks.len(), &neighbours.nearest), neighbours)
         };
-        let mut centres = Mixture::of_rows(self.rows, &self.draw(clusters, rng));
+        let mut centres = Mixture::of_rows(self.rows, first);
         let (mut moments, mut neighbours) = start(&centres);
         for _ in 0..ROUNDS {
             let old = std::mem::replace(&mut centres, moments.centres());
@@ -147,12 +147,12 @@ mod tests {
         fn the_bounds_leave_lloyds_rounds_as_they_are(seed: u64, sparse: bool, clusters in 2..9usize) {
             let rows = clouds(seed, [300, 4], sparse).records;
             let points = Points { rows: &rows, copies: vec![1.0; 300] };
-            let rng = || Rng::seed_from_u64(seed);
-            let mut plain = Mixture::of_rows(&rows, &points.draw(clusters, &mut rng()));
+            let first = points.draw(clusters, &mut Rng::seed_from_u64(seed));
+            let mut plain = Mixture::of_rows(&rows, &first);
             for _ in 0..60 {
                 plain = points.moments(clusters, &plain.assign(&rows)).centres();
             }
-            let ours = points.k_means(clusters, &mut rng()).centres();
+            let ours = points.k_means(&first).centres();
             prop_assert_eq!(ours.assign(&rows), plain.assign(&rows));
         }
     }
@@ -166,7 +166,7 @@ mod tests {
         let rows = rows(&Vec::from_iter((0..200).map(point)), false);
         let points = Points { rows: &rows, copies: vec![1.0; 200] };
         for mixture in [
-            points.k_means(2, rng).centres(),
+            points.k_means(&points.draw(2, rng)).centres(),
             points.farthest_first(2, rng),
             points.em(None, 20, rng),
         ] {

@@ -62,9 +62,12 @@ impl Points<'_> {
                 .map(|(size, sum)| sum * sum / size.max(1.0))
                 .sum::<f64>()
         };
-        let starts = (0..STARTS).map(|_| self.k_means(clusters, rng));
-        let best =
-            starts.max_by(|a, b| tightness(a).total_cmp(&tightness(b))).expect("there are starts");
+        let firsts = (0..STARTS).map(|_| self.draw(clusters, rng)).collect_vec();
+        let starts: Vec<_> = firsts.par_iter().map(|first| self.k_means(first)).collect();
+        let best = starts
+            .iter()
+            .max_by(|a, b| tightness(a).total_cmp(&tightness(b)))
+            .expect("there are starts");
         // Summed anew, since rows that came and went leave their rounding in a spread of zero.
         let best = self.moments(clusters, &best.centres().assign(self.rows));
         let (mut mixture, mut before) = (best.mixture(spreads), f64::MIN);

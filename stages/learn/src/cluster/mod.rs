@@ -104,7 +104,9 @@ impl Learner for Cluster {
         places.iter().for_each(|&place| points.copies[place as usize] += 1.0);
         let rng = &mut self.random.rng::<Self>(&lesson.problem.to_string());
         let mixture = match (&self.method, self.clusters) {
-            (Method::KMeans, Some(clusters)) => points.k_means(clusters, rng).centres(),
+            (Method::KMeans, Some(clusters)) => {
+                points.k_means(&points.draw(clusters, rng)).centres()
+            }
             (Method::FarthestFirst, Some(clusters)) => points.farthest_first(clusters, rng),
             (_, clusters) => points.em(clusters, self.max_clusters, rng),
         };

@@ -15,6 +15,9 @@ use crate::rows::Rows;
 /// The machines whose decision values fit a core's nearest cache.
 const BLOCK: usize = 4096;
 
+/// So many rows share one pass over the support rows, and are summed side by side.
+const LANES: usize = 16;
+
 pub struct Bank {
     kernel: Kernel,
     support: Matrix,
@@ -45,24 +48,43 @@ impl Bank {
 
     /// What `decide` makes of all the machines' decision values for each row.
     pub fn map<T: Send>(&self, rows: &Rows, decide: impl Fn(&[f32]) -> T + Sync) -> Vec<T> {
-        let blocks = (self.kernel == Kernel::Linear).then(|| self.blocks(rows));
-        let support = Vec::from_iter(0..self.support.len() as u32);
+        if self.kernel != Kernel::Linear {
+            let decided = rows.ids.par_chunks(LANES).flat_map_iter(|ids| {
+                let (all, decide) = (self.values(&rows.matrix, ids), &decide);
+                (0..ids.len())
+                    .map(move |lane| decide(&all.iter().map(|own| own[lane]).collect_vec()))
+            });
+            return decided.collect();
+        }
+        let blocks = self.blocks(rows);
         let decide = |values: &mut Vec<f32>, position| {
             values.clear();
-            if let Some(blocks) = &blocks {
-                blocks.iter().for_each(|block| block.evaluate(rows.get(position), values));
-            } else {
-                let kernels = self.kernel.between(rows.get(position), &self.support, &support);
-                values.extend(self.machines.iter().map(|machine| {
-                    let terms = izip!(&machine.rows, &machine.coefficients);
-                    terms.fold(machine.bias, |sum, (&id, c)| {
-                        sum + c * f64::from(kernels[id as usize])
-                    }) as f32
-                }));
-            }
+            blocks.iter().for_each(|block| block.evaluate(rows.get(position), values));
             decide(values)
         };
         (0..rows.nsamples()).into_par_iter().map_init(Vec::new, decide).collect()
+    }
+
+    /// Each machine's decision values for these rows of `matrix`.
+    fn values(&self, matrix: &Matrix, ids: &[u32]) -> Vec<[f32; LANES]> {
+        let mut kernels = vec![[0.0; LANES]; self.support.len()];
+        for (id, own) in (0..).zip(&mut kernels) {
+            own[..ids.len()].copy_from_slice(&self.kernel.between(
+                self.support.row(id),
+                matrix,
+                ids,
+            ));
+        }
+        let values = self.machines.iter().map(|machine| {
+            let mut sums = [machine.bias; LANES];
+            for (&id, coefficient) in izip!(&machine.rows, &machine.coefficients) {
+                let kernels = &kernels[id as usize];
+                sums =
+                    std::array::from_fn(|lane| sums[lane] + coefficient * f64::from(kernels[lane]));
+            }
+            sums.map(|sum| sum as f32)
+        });
+        values.collect()
     }
 
     /// Those of a linear machine, by column.
