@@ -62,6 +62,7 @@ fn an_option_that_would_change_nothing_is_refused() {
     lab.edit("m.toml", "tamaraw\" }", "tamaraw\", tail = 'multiple' }");
     let options = [
         "--set sede=2",
+        "--set threshold=0.8",
         "--set seed",
         "--set defence.seed=2",
         "--set defense.tail=geometric",

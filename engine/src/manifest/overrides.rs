@@ -1,9 +1,10 @@
 //! `--set` and `--sweep`.
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::{Data, Entry, Manifest, SEED, StageSpec, Table, Value, Variable};
-use crate::problem::Place;
+use crate::problem::{Place, nearest};
 use crate::{Problem, suggest};
 
 /// Changes to a manifest, as typed on the command line.
@@ -47,7 +48,13 @@ impl Manifest {
             let meant = at.is_option() || matches!(variable, Variable::Swept(_));
             if meant && !mentioned.contains(name) {
                 let problem = at.problem(format!("no stage uses the variable `{name}`"));
-                self.problems.add(problem.hint(suggest(name, &mentioned)));
+                let hint = nearest(name, &mentioned).unwrap_or_else(|| {
+                    let used = mentioned.iter().join(", ");
+                    format!(
+                        "expected one of: {used}; or for a parameter, `--set STAGE.{name}=VALUE`"
+                    )
+                });
+                self.problems.add(problem.hint(hint));
             }
         }
     }
