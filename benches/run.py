@@ -52,8 +52,9 @@ def timing_attacks(bench: Bench) -> Iterator[Row]:
         theirs = bench.peer(HERE / "timing.py", bench.peers, bench.traces, attack).printed
         rates = ours.node("network")["stats"]["traces_per_second"], theirs["traces_per_s"]
         yield Row(f"Train {attack}, against tuned", "traces/s", *rates, ours.megabytes)
-        accuracies = ours.node("score")["results"]["accuracy"], theirs["accuracy"]
-        yield Row(f"Its accuracy, {attack}", "fraction", *accuracies, ours.megabytes)
+        for norms in ("running", "measured"):
+            both = ours.node("score")["results"]["accuracy"], theirs[norms]
+            yield Row(f"Its accuracy, against {norms} norms", "fraction", *both, ours.megabytes)
 
 
 def defenses(bench: Bench) -> Iterator[Row]:

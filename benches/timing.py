@@ -82,13 +82,24 @@ def main() -> None:
             optimiser.step()
         falling.step()
         ends.append(time.perf_counter())
-    model.eval()
+
+    @torch.no_grad()
+    def accuracy() -> Any:
+        model.eval()
+        answers = [logits(rows).argmax(1) for rows in torch.split(torch.where(test)[0], 64)]
+        return traces.rates(data, torch.cat(answers).numpy())["accuracy"]
+
+    printed = {"traces_per_s": (EPOCHS - 1) * len(train) / (ends[-1] - ends[0])}
+    printed["running"] = accuracy()
+    # As `pipe` does: batch norm's statistics with the last weights, and without dropout.
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+            layer.reset_running_stats()
+            layer.train().momentum = None
     with torch.no_grad():
-        answers = torch.cat(
-            [logits(rows).argmax(1) for rows in torch.split(torch.where(test)[0], 64)]
-        )
-    rate = (EPOCHS - 1) * len(train) / (ends[-1] - ends[0])
-    print(json.dumps({"traces_per_s": rate, **traces.rates(data, answers.numpy())}))
+        for rows in torch.split(train[torch.randperm(len(train))], 200):
+            logits(rows)
+    print(json.dumps({**printed, "measured": accuracy()}))
 
 
 if __name__ == "__main__":
