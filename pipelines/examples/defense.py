@@ -9,16 +9,18 @@ from pyarrow import feather
 
 dummies = json.loads(os.environ["PIPE_PARAMS"])["dummies"]
 rng = np.random.default_rng(int(os.environ["PIPE_SEED"]))
-traces = feather.read_table(os.environ["PIPE_IN_TRACES"] + "/traces.arrow").to_pylist()
+traces = feather.read_table(os.environ["PIPE_IN_TRACES"] + "/traces.arrow", memory_map=True)
 
-for trace in traces:
+rows = []
+for row, name in enumerate(traces["id"].to_pylist()):
+    trace = {key: np.array(traces[key][row].values) for key in ("time_ns", "direction", "dummy")}
     added = {
         "time_ns": rng.integers(0, trace["time_ns"][-1] + 1, dummies),
-        "direction": rng.choice([1, -1], dummies),
+        "direction": rng.choice([1, -1], dummies).astype(np.int8),
         "dummy": np.ones(dummies, bool),
     }
     order = np.append(trace["time_ns"], added["time_ns"]).argsort(kind="stable")
-    for column, values in added.items():
-        trace[column] = np.append(trace[column], values)[order]
+    rows.append({"id": name} | {key: np.append(trace[key], added[key])[order] for key in trace})
 
-feather.write_feather(pa.Table.from_pylist(traces), os.environ["PIPE_OUT"] + "/traces.arrow")
+defended = pa.Table.from_pylist(rows)
+feather.write_feather(defended, os.environ["PIPE_OUT"] + "/traces.arrow", chunksize=256)

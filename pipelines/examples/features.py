@@ -11,8 +11,8 @@ slots = json.loads(os.environ["PIPE_PARAMS"])["slots"]
 traces = feather.read_table(os.environ["PIPE_IN_TRACES"] + "/traces.arrow")
 
 rows = []
-for trace in traces.select(["id", "time_ns", "direction"]).to_pylist():
-    counts, _, _ = np.histogram2d(trace["time_ns"], trace["direction"], [slots, 2])
-    rows.append({"id": trace["id"], "values": counts.ravel()})
+for name, times, signs in zip(traces["id"], traces["time_ns"], traces["direction"], strict=True):
+    counts, _, _ = np.histogram2d(times.values.to_numpy(), signs.values.to_numpy(), [slots, 2])
+    rows.append({"id": name.as_py(), "values": counts.ravel()})
 
 feather.write_feather(pa.Table.from_pylist(rows), os.environ["PIPE_OUT"] + "/features.arrow")

@@ -135,6 +135,51 @@ fn the_python_examples_join_a_pipeline() {
     assert_eq!(lab.run(&options).ran(), NOTHING);
 }
 
+#[test]
+fn an_obfuscator_in_python_adds_its_decoys_to_the_log() {
+    let lab = Lab::with_pipelines();
+    lab.stdout(&format!(
+        "run pipelines/examples/own-obfuscator.toml --set python={} --out out",
+        python()
+    ));
+    assert_eq!(lab.result(",1,overhead,query_overhead"), 1.0);
+    assert_eq!(lab.result(",5,overhead,query_overhead"), 5.0);
+    let [naive, found] =
+        ["p_naive", "p_class"].map(|own| lab.result(&format!("simattack,5,score,{own}")));
+    assert!((naive - 1.0 / 6.0).abs() < 1e-5 && found > 1.5 * naive, "{naive}, {found}");
+}
+
+#[test]
+fn decoys_that_would_give_a_wrong_number_are_refused() {
+    let lab = Lab::new(
+        "[stages]
+        log = { kind = 'queries.synthetic', users = 3 }
+        own = { kind = 'command', run = ['${python}', 'own.py'], inputs.log = '@log', output = 'queries' }",
+    );
+    let dated = r#"{"obfuscated_from": "2006-05-01"}"#;
+    let cases = [
+        ("[row, row | dict(user=None)]", "{}"),
+        ("[row]", dated),
+        ("[row, row | dict(user=3)]", dated),
+        ("[row, row | dict(time=datetime(2006, 4, 30))]", dated),
+        ("[row | dict(time=1146528000)]", dated),
+        ("[row, row | dict(text=None)]", dated),
+        ("[dict(time=row['time'], text='a')]", dated),
+    ];
+    let errors = cases.map(|(rows, header)| {
+        let program = format!(
+            "import os, pyarrow as pa, pyarrow.feather as f
+from datetime import datetime
+row = dict(user=0, time=datetime(2006, 5, 2), text='zebra')
+table = pa.Table.from_pylist({rows}, metadata={{'pipe': '{header}'}})
+f.write_feather(table, os.environ['PIPE_OUT'] + '/queries.arrow')"
+        );
+        lab.write("own.py", program);
+        lab.run_failing(&format!("m.toml --set python={}", python())).error().to_owned()
+    });
+    assert_snapshot!(errors.join("\n"));
+}
+
 const CHECKED: &str = r#"
 [stages]
 traces = { kind = "traffic.load", path = "data" }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use arrow_array::types::{TimestampMillisecondType, UInt8Type, UInt32Type};
 use arrow_array::{StringArray, TimestampMillisecondArray, UInt8Array, UInt32Array};
 use pipe_engine::{Artifact, Job};
@@ -61,6 +61,8 @@ pub enum Provenance {
     Thesaurus,
     /// An earlier query of any user.
     Replay,
+    /// The user's own program.
+    Program,
 }
 
 /// Someone who searches.
@@ -128,6 +130,29 @@ pub struct Log {
     pub joined: Option<Joined>,
 }
 
+impl Log {
+    /// The positions of its users of interest, and the log that they and the attacker have once an
+    /// obfuscator starts.
+    pub fn obfuscated(&self, start: Moment) -> Result<(Vec<usize>, Self)> {
+        ensure!(self.obfuscated_from.is_none(), "`queries` has decoys already");
+        let sources =
+            Vec::from_iter((0..self.users.len()).filter(|&user| self.users[user].cohort.is_some()));
+        let users = sources
+            .iter()
+            .map(|&user| self.users[user].clone())
+            .chain([User::attacker()])
+            .collect();
+        let log = Self {
+            synthetic: self.synthetic,
+            users,
+            web: None,
+            obfuscated_from: Some(start),
+            joined: None,
+        };
+        Ok((sources, log))
+    }
+}
+
 /// How an obfuscator joins a query with its decoys by OR.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Joined {
@@ -182,7 +207,7 @@ impl Queries {
     /// The query in this row, as that of the user at position `user` of another log.
     pub fn copy(&self, row: usize, user: usize) -> (Sample, Query) {
         use Provenance::*;
-        const ALL: [Provenance; 6] = [Seed, Feed, OwnPage, UserPage, Thesaurus, Replay];
+        const ALL: [Provenance; 7] = [Seed, Feed, OwnPage, UserPage, Thesaurus, Replay, Program];
         let code = |column| usize::from(self.table.number::<UInt8Type>(column, row));
         let provenance = code("origin").checked_sub(1).map(|n| ALL[n]);
         let decoy = provenance.map(|provenance| Decoy { burst: code("mode") == 2, provenance });

@@ -2,6 +2,7 @@
 
 mod features;
 mod predictions;
+mod queries;
 mod sheet;
 mod traces;
 
@@ -9,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use pipe_data::{Class, Features, Name, Predictions, Sample, Samples, Traces};
+use pipe_data::{Class, Features, Name, Predictions, Queries, Sample, Samples, Traces};
 use pipe_engine::{Artifact, Job};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,8 @@ pub enum Output {
     Files,
     /// `traces.arrow`, with `id` and the lists `time_ns`, `direction` and `dummy`.
     Traces,
+    /// `queries.arrow`, with the `user`, `time` and `text` of decoys for the log among its inputs.
+    Queries,
     /// `features.arrow`, with `id` and the list `values`.
     Features,
     /// `predictions.arrow`, with `id` and either `answer` or the list `probabilities`, for the test rows
@@ -37,6 +40,7 @@ impl Output {
         match self {
             Self::Files => Files::NAME,
             Self::Traces => Traces::NAME,
+            Self::Queries => Queries::NAME,
             Self::Features => Features::NAME,
             Self::Predictions => Predictions::NAME,
         }
@@ -47,6 +51,7 @@ impl Output {
         let take = match self {
             Self::Files => return Ok(()),
             Self::Traces => traces::take,
+            Self::Queries => queries::take,
             Self::Features => features::take,
             Self::Predictions => predictions::take,
         };

@@ -19,7 +19,7 @@ pub struct Sheet<'a>(pub &'a Path);
 pub struct Row<'a>(&'a RecordBatch, usize);
 
 impl Sheet<'_> {
-    fn open(&self) -> Result<FileReader<BufReader<fs_err::File>>> {
+    pub fn open(&self) -> Result<FileReader<BufReader<fs_err::File>>> {
         let file = fs_err::File::open(self.0)?;
         FileReader::try_new_buffered(file, None).context("expected Arrow's IPC file format")
     }
@@ -56,19 +56,25 @@ impl Sheet<'_> {
 
 fn typed(batch: &RecordBatch) -> Result<RecordBatch> {
     let list = |item| DataType::new_large_list(item, true);
-    let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, column)| {
+    let columns = batch.schema_ref().fields().iter().map(|field| {
         let wanted = match field.name().as_str() {
             "id" | "class" | "answer" => DataType::Utf8,
             "problem" => DataType::UInt32,
             "time_ns" | "direction" | "dummy" | "size" => list(DataType::Int64),
             "values" | "probabilities" => list(DataType::Float32),
-            _ => column.data_type().clone(),
+            _ => field.data_type().clone(),
         };
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
-        let column = cast_with_options(column, &wanted, &strict);
-        Ok((field.name(), column.with_context(|| format!("the column `{}`", field.name()))?))
+        Ok((field.name(), column(batch, field.name(), &wanted)?))
     });
     Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
+}
+
+/// It fails on a value that the `wanted` type cannot hold.
+pub fn column(batch: &RecordBatch, name: &str, wanted: &DataType) -> Result<ArrayRef> {
+    let column =
+        batch.column_by_name(name).with_context(|| format!("there is no column `{name}`"))?;
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    cast_with_options(column, wanted, &strict).with_context(|| format!("the column `{name}`"))
 }
 
 impl Row<'_> {

@@ -6,8 +6,7 @@ pub mod x_search;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use pipe_data::{
-    DECOY, Decoy, Joined, Log, Moment, Name, Provenance, Queries, Query, REAL, Random, Rng, Sample,
-    User,
+    DECOY, Decoy, Joined, Moment, Name, Provenance, Queries, Query, REAL, Random, Rng, Sample, User,
 };
 use pipe_engine::{Input, Invalid, Job, Stage};
 use rand::seq::SliceRandom;
@@ -53,7 +52,6 @@ impl Joining {
     /// The log, and the rows of all its users before the start.
     fn open(&self) -> Result<(Queries, Vec<usize>)> {
         let queries = self.queries.open()?;
-        ensure!(queries.log.obfuscated_from.is_none(), "`queries` has decoys already");
         let earlier = (0..queries.rows.len())
             .flat_map(|user| queries.between(user, Moment::FIRST, self.start));
         let earlier = earlier.collect_vec();
@@ -68,16 +66,8 @@ impl Joining {
         hides_sender: bool,
         job: &Job,
     ) -> Result<()> {
-        let all = &queries.log.users;
-        let sources = all.iter().positions(|user| user.cohort.is_some()).collect_vec();
-        let users = sources.iter().map(|&user| all[user].clone()).chain([User::attacker()]);
-        let log = Log {
-            synthetic: queries.log.synthetic,
-            users: users.collect(),
-            web: None,
-            obfuscated_from: Some(self.start),
-            joined: Some(Joined { parts: self.fakes + 1, hides_sender }),
-        };
+        let (sources, mut log) = queries.log.obfuscated(self.start)?;
+        log.joined = Some(Joined { parts: self.fakes + 1, hides_sender });
         let mut imitated = if hides_sender { Vec::new() } else { earlier.to_vec() };
         imitated.shuffle(&mut self.random.rng::<S>("attacker"));
         imitated.truncate(ATTACKERS_QUERIES);
