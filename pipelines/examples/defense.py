@@ -10,6 +10,8 @@ from pyarrow import feather
 dummies = json.loads(os.environ["PIPE_PARAMS"])["dummies"]
 rng = np.random.default_rng(int(os.environ["PIPE_SEED"]))
 traces = feather.read_table(os.environ["PIPE_IN_TRACES"] + "/traces.arrow", memory_map=True)
+if any(traces["size"].to_pylist()):
+    raise SystemExit("it works on cells of one size; load the traces without `sizes = true`")
 
 rows = []
 for row, name in enumerate(traces["id"].to_pylist()):
