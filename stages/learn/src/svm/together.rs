@@ -61,10 +61,17 @@ pub fn solve(
             all.data.targets.subset(&positions),
         )
     };
-    let tick = &|share| tick(share / (all.problems.len() + 1) as f64);
+    // The one cold start takes about as long as thirty warm ones.
+    let ahead = if core.len() > 1 { 30.0 } else { 0.0 };
+    let tick = &|share| tick(share / (all.problems.len() as f64 + ahead));
     let starts = match core.len() > 1 {
-        true => Multiclass { binary: &cold, kernel: params.kernel, rule, tick }
-            .machines(&among(&core))?,
+        true => Multiclass {
+            binary: &cold,
+            kernel: params.kernel,
+            rule,
+            tick: &|share| tick(share * ahead),
+        }
+        .machines(&among(&core))?,
         false => Vec::new(),
     };
     let warm = |class| Params {
