@@ -19,7 +19,6 @@ use crate::arrays::{Arrays, Stored};
 use crate::learner::{Learner, Learning, Lesson};
 use crate::rows::{Answers, Classes, Labelled, Rows, predicts};
 use crate::softmax::softmax;
-
 use crate::zero_r::Priors;
 
 /// So far below the best, a score gives a probability of 0 in 32 bits.
@@ -168,16 +167,23 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn passing_over_hopeless_classes_changes_no_answer(seed: u64, wordy: bool, classes in 2..40usize) {
-            let [data, other] = [seed, !seed].map(|seed| if wordy { words } else { clouds }(seed, [120, classes], wordy));
+        fn passing_over_hopeless_classes_changes_no_answer(
+            seed: u64,
+            wordy: bool,
+            classes in 2..40usize,
+        ) {
+            let make = if wordy { words } else { clouds };
+            let [data, other] = [seed, !seed].map(|seed| make(seed, [120, classes], wordy));
             let model = Params.fit(&data).unwrap();
             let bins = Bins::new(&model.widths, &model.normals);
             for (row, answer) in izip!(other.records.iter(), model.answers(&other.records)) {
-                let all = izip!(0.., &model.priors.0, bins.of_zeros());
                 let entries = bins.entries(row);
-                let mut scores = all.map(|(n, prior, zero)| prior.ln() + zero + bins.score(&entries, n)).collect_vec();
+                let mut scores = izip!(0.., &model.priors.0, bins.of_zeros())
+                    .map(|(n, prior, zero)| prior.ln() + zero + bins.score(&entries, n))
+                    .collect_vec();
                 softmax(&mut scores);
-                prop_assert!(izip!(&*answer.probabilities, scores).all(|(&ours, own)| ours == own as f32));
+                let expected = scores.iter().map(|&own| own as f32).collect_vec();
+                prop_assert!(*answer.probabilities == expected);
             }
         }
     }

@@ -9,7 +9,7 @@ mod world;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
-use pipe_data::{Cohort, Document, Log, Moment, Queries, Random, User};
+use pipe_data::{Document, Log, Moment, Queries, Random, User};
 use pipe_engine::{Input, Invalid, Job, Source, Stage};
 use pipe_files::Member;
 use rand::seq::IndexedRandom;
@@ -111,8 +111,8 @@ impl Stage for TrackMeNot {
 
     fn run(&self, job: &Job) -> Result<()> {
         let queries = self.queries.open()?;
-        ensure!(queries.log.obfuscated_from.is_none(), "`queries` has decoys already");
-        let (rows, mut users) = self.users(&queries, job)?;
+        let (rows, mut log) = queries.log.obfuscated(self.start)?;
+        self.draw_periods(&mut log.users, job)?;
         let (seeds, headlines, documents) = self.sources(&queries.log, job)?;
         let world = World {
             stage: self,
@@ -120,24 +120,16 @@ impl Stage for TrackMeNot {
             headlines,
             engine: Engine::new(&documents, self.extraction, self.version),
         };
-        let attacker = User::attacker();
+
         let own_run = world.simulate(
-            &attacker,
-            users.len(),
+            &log.users[rows.len()],
+            rows.len(),
             [self.training_period_s, self.training_days],
             Vec::new(),
         )?;
         let known: FxHashSet<_> =
             own_run.rows.iter().map(|(_, query)| query.text.clone()).collect();
 
-        users.push(attacker);
-        let log = Log {
-            synthetic: queries.log.synthetic,
-            users,
-            web: None,
-            obfuscated_from: Some(self.start),
-            joined: None,
-        };
         let simulate = |user: usize| {
             let real = queries.between(rows[user], Moment::FIRST, self.start.after_days(self.days));
             let period = log.users[user]
@@ -181,19 +173,15 @@ impl Stage for TrackMeNot {
 }
 
 impl TrackMeNot {
-    /// The users of interest, by their positions in the log, and each with the period that it drew.
-    fn users(&self, queries: &Queries, job: &Job) -> Result<(Vec<usize>, Vec<User>)> {
+    /// For each user but the attacker.
+    fn draw_periods(&self, users: &mut [User], job: &Job) -> Result<()> {
         let choices = self.period_s.as_deref().unwrap_or_default();
-        let users = queries.log.users.iter().enumerate().filter_map(|(position, user)| {
-            let period_s = choices
-                .choose(&mut self.random.rng::<Self>(&format!("{} period", user.name)))
-                .copied();
-            Some((
-                position,
-                User { cohort: Some(Cohort { period_s, ..user.cohort.clone()? }), ..user.clone() },
-            ))
-        });
-        let (positions, users): (Vec<_>, Vec<_>) = users.unzip();
+        for User { name, cohort, .. } in &mut *users {
+            if let Some(cohort) = cohort {
+                let rng = &mut self.random.rng::<Self>(&format!("{name} period"));
+                cohort.period_s = choices.choose(rng).copied();
+            }
+        }
         let periods = users
             .iter()
             .filter_map(|user| user.cohort.as_ref()?.period_s)
@@ -208,7 +196,7 @@ impl TrackMeNot {
                 periods.dedup_with_count().map(|(count, period)| format!("{period} s for {count}"));
             job.note(format!("the users drew periods of {}", drawn.format(", ")));
         }
-        Ok((positions, users))
+        Ok(())
     }
 
     /// The seed list, the feed and the corpus.
