@@ -67,6 +67,9 @@ pub struct Request {
     pub flag: &'static str,
     /// The words that complete "`stage` needs ...", for the message when an input cannot comply.
     pub need: &'static str,
+    /// If only an input that has the flag can comply, the reason why any other cannot. Otherwise
+    /// such an input's [`Reply`] decides.
+    pub refusal: Option<&'static str>,
 }
 
 /// How a stage that lacks the flag of a [`Request`] answers that request.

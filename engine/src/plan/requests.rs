@@ -72,7 +72,7 @@ pub(super) fn grant(graph: &mut Graph) -> Result<(), Diagnostic> {
                     return Err(refusal(&format!("has `{} = false`", request.flag)));
                 }
                 Some(false) => editor.set(&mut graph[input].setting, request.flag, true.into()),
-                None => match asked.properties.reply {
+                None => match request.refusal.map_or(asked.properties.reply, Reply::Refused) {
                     Reply::AlreadyMet => {}
                     Reply::PassedOn => to_ask.extend(graph[input].input_ids()),
                     Reply::Refused(reason) => return Err(refusal(reason)),

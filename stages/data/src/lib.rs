@@ -59,7 +59,7 @@ pub use lineage::{Lineage, SampleLayout};
 pub use metrics::{DetailTable, Metric, Metrics, THRESHOLD, UNCONVERGED, Unit};
 pub use model_card::{ModelCard, Pretraining};
 pub use order::{grouped, quantile};
-pub use prediction::{PROBABILITIES, Prediction, RANKED_CLASSES, SCORED_CLASSES};
+pub use prediction::{EMBEDDINGS, PROBABILITIES, Prediction, RANKED_CLASSES, SCORED_CLASSES};
 pub use predictions::{PredictionInfo, PredictionRow, Predictions, Role};
 pub use problem::{Part, Problem};
 pub use queries::{

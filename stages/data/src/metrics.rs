@@ -28,6 +28,8 @@ pub enum Unit {
     Count,
     /// The value is shown as a duration.
     Seconds,
+    /// The value is an amount of information.
+    Bits,
     /// The value was chosen rather than measured, and is shown as it is.
     Setting,
 }
@@ -74,6 +76,11 @@ impl Metric {
     /// A metric that is a count.
     pub fn count(name: &str, label: &str, count: usize) -> Self {
         Self { unit: Unit::Count, ..Self::new(name, label, count as f64) }
+    }
+
+    /// A metric that is an amount of information.
+    pub fn bits(name: &str, label: &str, bits: f64) -> Self {
+        Self { unit: Unit::Bits, ..Self::new(name, label, bits) }
     }
 
     /// Gives the value an uncertainty that does not follow from its counts.

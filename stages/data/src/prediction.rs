@@ -12,8 +12,18 @@ pub const RANKED_CLASSES: usize = 10;
 pub const SCORED_CLASSES: usize = 32;
 
 /// The request that a stage makes of the models that it reads when it needs their probabilities.
-pub const PROBABILITIES: Request =
-    Request { flag: "calibrate", need: "probabilities for its threshold or ensemble" };
+pub const PROBABILITIES: Request = Request {
+    flag: "calibrate",
+    need: "probabilities for its threshold or ensemble",
+    refusal: None,
+};
+
+/// The request that a stage makes of the networks that it reads when it needs their embeddings.
+pub const EMBEDDINGS: Request = Request {
+    flag: "embeddings",
+    need: "a network's last hidden layer",
+    refusal: Some("is neither a `net.*` stage nor a `predict` that applies one"),
+};
 
 /// A model's decision for one row, and its score for each class. Classes are given by their
 /// positions among the model's classes. The default abstains.
@@ -28,6 +38,8 @@ pub struct Prediction<'a> {
     /// In a compact prediction, the classes that `probabilities` and `scores` have values for, in
     /// rising order. Empty if they have values for all classes.
     pub scored_classes: Cow<'a, [u32]>,
+    /// The values of a network's last hidden layer. Empty unless they were asked for.
+    pub embedding: Cow<'a, [f32]>,
     /// Whether the model decided by a rule of its own, so that a class of equal score must not take
     /// the first place. This is not stored.
     pub is_decided: bool,

@@ -134,13 +134,15 @@ impl Predictions {
             table.slices::<Float32Type>("probabilities"),
             table.slices_or_empty::<Float32Type>("scores"),
             table.slices_or_empty::<UInt32Type>("rated"),
+            table.slices_or_empty::<Float32Type>("embedding"),
         );
         let predictions =
-            lists.map(|(ranking, probabilities, scores, scored_classes)| Prediction {
+            lists.map(|(ranking, probabilities, scores, scored_classes, embedding)| Prediction {
                 ranking: ranking.into(),
                 probabilities: probabilities.into(),
                 scores: scores.into(),
                 scored_classes: scored_classes.into(),
+                embedding: embedding.into(),
                 is_decided: true,
             });
         let problems = table.numbers::<UInt32Type>("problem");
@@ -188,9 +190,11 @@ impl Predictions {
         info: PredictionInfo,
         rows: impl Iterator<Item = Result<PredictionRow<'a>>>,
     ) -> Result<()> {
-        let mut rows = rows.map(|row| ensure_finite(row?));
+        let mut rows = rows.map(|row| ensure_finite(row?)).peekable();
+        let has_embeddings =
+            matches!(rows.peek(), Some(Ok(first)) if !first.prediction.embedding.is_empty());
         let header = PredictionsHeader { synthetic: samples.synthetic, info };
-        let encode = |rows: &[PredictionRow<'a>]| columns(rows, samples);
+        let encode = |rows: &[PredictionRow<'a>]| columns(rows, samples, has_embeddings);
         let writer = TableWriter::create(&job.out().join(FILE), &header, MIDDLE_ROWS, &encode)?;
         let Some(parts) = header.info.parts else {
             return writer.write_in_order(rows);
@@ -213,8 +217,9 @@ fn ensure_finite(row: PredictionRow) -> Result<PredictionRow> {
     // Without an early exit, the loop is vectorised.
     let are_finite =
         |values: &[f32]| values.iter().fold(true, |all, value| all & value.is_finite());
+    let Prediction { probabilities, scores, embedding, .. } = &row.prediction;
     ensure!(
-        are_finite(&row.prediction.probabilities) && are_finite(&row.prediction.scores),
+        are_finite(probabilities) && are_finite(scores) && are_finite(embedding),
         "the model's answer for {} is not a number",
         row.sample.id
     );
@@ -250,7 +255,7 @@ fn choose_real_part(mut parts: Vec<PredictionRow>, decoy: Option<usize>) -> Vec<
 }
 
 /// The columns in which predictions for `rows` of `samples` are stored.
-fn columns(rows: &[PredictionRow], samples: &Samples) -> Vec<Column> {
+fn columns(rows: &[PredictionRow], samples: &Samples, has_embeddings: bool) -> Vec<Column> {
     let problems = UInt32Array::from_iter_values(rows.iter().map(|row| row.problem));
     let roles = StringArray::from_iter_values(rows.iter().map(|row| row.role.name()));
     let rankings = rows.iter().map(|row| &*row.prediction.ranking);
@@ -266,6 +271,10 @@ fn columns(rows: &[PredictionRow], samples: &Samples) -> Vec<Column> {
         Column::slices::<Float32Type>("scores", scores),
         Column::slices::<UInt32Type>("rated", scored_classes),
     ]);
+    if has_embeddings {
+        let embeddings = rows.iter().map(|row| &*row.prediction.embedding);
+        columns.push(Column::slices::<Float32Type>("embedding", embeddings));
+    }
     let lineages = rows.iter().map(|row| (row.sample, samples.lineage(row.row as usize)));
     columns.extend(samples.layout().lineage_columns(lineages));
     columns

@@ -56,6 +56,12 @@ pub struct TrainingParams {
     #[serde(default)]
     #[schemars(extend("x-added" = [false]))]
     pub keep_best: bool,
+    /// Whether to store the last hidden layer's values for each predicted row. A stage that needs
+    /// them, such as `metrics.deep-se`, turns this on. A network whose output does not come from a
+    /// dense layer, such as `net.rf`, stores its logits.
+    #[serde(default)]
+    #[schemars(extend("x-added" = [false]))]
+    pub embeddings: bool,
     /// The number type to compute in. Weights, statistics, the loss, and the first and last layers
     /// always keep 32 bits.
     #[serde_inline_default(Precision::Auto)]

@@ -25,6 +25,10 @@ pub fn format_seconds(seconds: f64) -> String {
     format!("{seconds:.1} s")
 }
 
+pub fn format_bits(bits: f64) -> String {
+    format!("{bits:.2} bits")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

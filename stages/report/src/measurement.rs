@@ -3,7 +3,7 @@
 use pipe_data::{Metric, UNCONVERGED, Uncertainty, Unit};
 use pipe_engine::SEED;
 
-use crate::format::{format_number, format_percent, format_seconds};
+use crate::format::{format_bits, format_number, format_percent, format_seconds};
 use crate::node::NodeResults;
 use crate::statistics::Estimate;
 
@@ -143,6 +143,7 @@ impl Replicates<'_> {
             Unit::Fraction => format_percent,
             Unit::Count => format_number,
             Unit::Seconds => format_seconds,
+            Unit::Bits => format_bits,
             // A setting was chosen and not measured, so it has no mean and no uncertainty.
             Unit::Setting => return first.value.map(format_number).unwrap_or_default(),
         };

@@ -201,6 +201,8 @@ impl DenseBlock {
 pub struct Linear {
     weight: ParameterId,
     bias: ParameterId,
+    /// Whether this is a network's last layer, whose input is the network's embedding.
+    gives_logits: bool,
 }
 
 impl Linear {
@@ -217,16 +219,21 @@ impl Linear {
         Self {
             weight: add("weight", &[outputs, inputs], Init::GlorotUniform),
             bias: add("bias", &[outputs], Init::Constant(0.0)),
+            gives_logits: false,
         }
     }
 
     /// A network's last layer. It keeps 32 bits, so that thresholds on its probabilities are exact.
     pub fn logits(layout: &mut WeightLayout, inputs: i64, classes: i64) -> Self {
-        Self::new(layout, "logits", inputs, classes, ParameterGroup::FullPrecision)
+        let layer = Self::new(layout, "logits", inputs, classes, ParameterGroup::FullPrecision);
+        Self { gives_logits: true, ..layer }
     }
 
     /// Applies the layer to the last dimension of `x`.
     pub fn apply(&self, pass: &ForwardPass, x: &Tensor) -> Tensor {
+        if self.gives_logits && x.dim() == 2 {
+            pass.record_embedding(x);
+        }
         let weight = pass.parameter(self.weight);
         x.to_kind(weight.kind()).linear(weight, Some(pass.parameter(self.bias)))
     }

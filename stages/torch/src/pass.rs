@@ -43,6 +43,8 @@ pub struct ForwardPass<'a> {
     statistics: Vec<Tensor>,
     /// For each statistic, how many batches this pass has averaged into it.
     measured_batches: Vec<Cell<usize>>,
+    /// The last hidden layer of the batch that was tested last, if the network has recorded it.
+    embedding: Cell<Option<Tensor>>,
     /// The number type of activations.
     pub kind: Kind,
     /// The instructions for the packed convolutions, or `None` to use LibTorch's.
@@ -69,6 +71,7 @@ impl<'a> ForwardPass<'a> {
             cast: cast.collect(),
             measured_batches: vec![Cell::new(0); statistics.len()],
             statistics,
+            embedding: Cell::new(None),
             kind: hardware.kind,
             kernels: hardware.kernels,
             mode,
@@ -87,6 +90,18 @@ impl<'a> ForwardPass<'a> {
     /// Drops the share `rate` of `x`, if this pass applies dropout.
     pub fn dropout(&self, x: &Tensor, rate: f64) -> Tensor {
         x.dropout(rate, self.has_dropout())
+    }
+
+    /// Declares that `x`, as `[batch, width]`, is the network's last hidden layer.
+    pub fn record_embedding(&self, x: &Tensor) {
+        if self.mode == Mode::Test {
+            self.embedding.set(Some(x.shallow_clone()));
+        }
+    }
+
+    /// Takes the last hidden layer of the batch that has just been tested, if it was recorded.
+    pub fn take_embedding(&self) -> Option<Tensor> {
+        self.embedding.take()
     }
 
     /// A parameter in the type that its group computes in.

@@ -5,8 +5,8 @@
 
 mod unseen;
 
-use anyhow::Result;
-use pipe_data::{Features, ModelCard, Predictions, Split};
+use anyhow::{Result, ensure};
+use pipe_data::{EMBEDDINGS, Features, ModelCard, Predictions, Split};
 use pipe_engine::{
     Artifact, Input, Invalid, Job, Reply, ResourceNeeds, Stage, StageProperties, Threads,
 };
@@ -24,6 +24,11 @@ pub struct Predict {
     features: Vec<Input<Features>>,
     /// The metadata of the other data, for a model that reads metadata.
     metadata: Option<Input<Features>>,
+    /// Whether to store the values of a network's last hidden layer for each predicted row. A stage
+    /// that needs them, such as `metrics.deep-se`, turns this on. The network is not trained again.
+    #[serde(default)]
+    #[schemars(extend("x-added" = [false]))]
+    embeddings: bool,
 }
 
 impl Stage for Predict {
@@ -47,7 +52,13 @@ impl Stage for Predict {
 
     fn run(&self, job: &Job) -> Result<()> {
         let model = self.model.folder();
-        let card = ModelCard::open(model)?;
+        let mut card = ModelCard::open(model)?;
+        if card.recipe.kind.starts_with("net.") {
+            card.recipe.params.insert(EMBEDDINGS.flag.to_owned(), self.embeddings.into());
+        } else {
+            let (need, kind) = (EMBEDDINGS.need, &card.recipe.kind);
+            ensure!(!self.embeddings, "`embeddings` are {need}, and `model` is a {kind}");
+        }
         let Features { samples, obfuscation, .. } = self.features[0].open()?;
         let mut input_folders = Vec::new();
         for (key, edges) in

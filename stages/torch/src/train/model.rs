@@ -28,6 +28,14 @@ pub struct Model {
     pub row_device: Device,
 }
 
+/// What a network computes for some rows in testing.
+pub struct TestOutputs {
+    /// The probabilities, as `[rows, classes]`.
+    pub probabilities: Tensor,
+    /// The last hidden layer, as `[rows, width]`, or the logits of a network that records none.
+    pub embeddings: Tensor,
+}
+
 impl Model {
     /// A list of rows as the other methods take it.
     pub fn row_tensor(&self, rows: &[u32]) -> Tensor {
@@ -90,14 +98,14 @@ impl Model {
         }
     }
 
-    /// Predicts `[rows, classes]` probabilities for at least one row.
-    pub fn probabilities(&self, weights: &Weights, rows: &Tensor) -> Tensor {
+    /// Applies the network to at least one row.
+    pub fn test(&self, weights: &Weights, rows: &Tensor) -> TestOutputs {
         let pass = ForwardPass::new(&self.layout, weights, self.hardware, Mode::Test);
         // A GPU is fastest when it has much to do. On a CPU, 64 rows are enough to pay for the
         // blank trace and for laying out the convolutions' weights, which each batch needs once.
         let is_on_gpu = self.hardware.device.is_cuda();
         let batch_size = if is_on_gpu || !self.has_convolutions() { 256 } else { 64 };
-        let mut logits = Vec::new();
+        let (mut logits, mut embeddings) = (Vec::new(), Vec::new());
         for mut rows in rows.split(batch_size, 0) {
             let count = rows.size()[0];
             if is_on_gpu {
@@ -105,16 +113,22 @@ impl Model {
                 // So a short batch is filled up with row 0.
                 rows = rows.constant_pad_nd([0, batch_size - count]);
             }
-            logits.push(self.network.forward(&pass, &self.batch(&rows)).narrow(0, 0, count));
+            let of_batch = self.network.forward(&pass, &self.batch(&rows));
+            let embedding = pass.take_embedding().unwrap_or_else(|| of_batch.shallow_clone());
+            logits.push(of_batch.narrow(0, 0, count));
+            embeddings.push(embedding.narrow(0, 0, count));
         }
-        self.objective.probabilities(&Tensor::cat(&logits, 0))
+        TestOutputs {
+            probabilities: self.objective.probabilities(&Tensor::cat(&logits, 0)),
+            embeddings: Tensor::cat(&embeddings, 0),
+        }
     }
 
     /// The objective's mean score over these rows.
     pub fn score(&self, weights: &Weights, rows: &Tensor) -> f64 {
         let mut sum = 0.0;
         for rows in rows.split(PREDICTED_AT_ONCE as i64, 0) {
-            let probabilities = self.probabilities(weights, &rows);
+            let probabilities = self.test(weights, &rows).probabilities;
             let scores = self.objective.row_scores(&probabilities, &self.targets(&rows));
             sum += scores.sum(Kind::Double).double_value(&[]);
         }

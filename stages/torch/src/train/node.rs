@@ -181,11 +181,19 @@ impl<A: Architecture> NetworkNode<'_, A> {
     fn predict(&self, weights: &Weights, rows: &[u32]) -> Result<Vec<Prediction<'static>>> {
         let mut predictions = Vec::new();
         for rows in rows.chunks(PREDICTED_AT_ONCE) {
-            let probabilities = self.model.probabilities(weights, &self.model.row_tensor(rows));
-            let probabilities = Vec::<f32>::try_from(probabilities.flatten(0, 1))?;
+            let outputs = self.model.test(weights, &self.model.row_tensor(rows));
+            let probabilities = Vec::<f32>::try_from(outputs.probabilities.flatten(0, 1))?;
+            let first = predictions.len();
             for (&row, of_row) in rows.iter().zip(probabilities.chunks(self.task.classes.len())) {
                 let prediction = Prediction::by_probabilities(of_row.to_vec());
                 predictions.push(self.task.stored(row, prediction));
+            }
+            if self.stage.training().embeddings {
+                let embeddings = Vec::<f32>::try_from(outputs.embeddings.flatten(0, 1))?;
+                let of_rows = embeddings.chunks(embeddings.len() / rows.len());
+                for (prediction, of_row) in predictions[first..].iter_mut().zip(of_rows) {
+                    prediction.embedding = of_row.to_vec().into();
+                }
             }
         }
         Ok(predictions)
