@@ -39,4 +39,5 @@ mod submitting;
 mod traffic;
 mod tutorial;
 mod upkeep;
+mod validation;
 mod weka;

@@ -63,8 +63,8 @@ pub struct PredictionInfo {
     /// See [`Split::parts`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parts: Option<usize>,
-    /// Each pair of a problem and a class, by position, where the problem has test rows of the
-    /// class but no training rows.
+    /// Each pair of a problem and a class, by position, where the problem has validation or test
+    /// rows of the class but no training rows.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     untrained: BTreeSet<(u32, usize)>,
 }
@@ -73,7 +73,7 @@ impl PredictionInfo {
     /// Describes predictions for `split`. `trained` says, for each problem and each of `classes`,
     /// whether the model had training rows of that class.
     pub fn new(split: &Split, classes: IndexSet<Class>, trained: &[Vec<bool>]) -> Self {
-        let tested = split.classes_in(&[Part::Test], &classes);
+        let tested = split.classes_in(&[Part::Validation, Part::Test], &classes);
         let mut untrained = BTreeSet::new();
         for (problem, is_tested, is_trained) in izip!(0.., tested, trained) {
             let lacking =
@@ -111,6 +111,8 @@ pub struct Predictions {
     pub info: PredictionInfo,
     /// What the models report about themselves, such as their training curves.
     pub findings: Metrics,
+    /// The role of the rows that are [measured](Self::measured).
+    pub measured_role: Role,
     table: Arc<TableReader>,
 }
 
@@ -121,7 +123,8 @@ impl Artifact for Predictions {
     fn open(folder: &Path) -> Result<Self> {
         let (table, PredictionsHeader { synthetic, info }) = TableReader::open(&folder.join(FILE))?;
         let samples = Samples::of(&table, synthetic);
-        Ok(Self { samples, info, findings: Metrics::open(folder)?, table })
+        let findings = Metrics::open(folder)?;
+        Ok(Self { samples, info, findings, measured_role: Role::Test, table })
     }
 }
 
@@ -153,13 +156,24 @@ impl Predictions {
         })
     }
 
-    /// The predictions that count in rates: those for the test rows that
+    /// Makes the rows with this `role` the measured ones, in the place of the test rows.
+    pub fn measuring(self, role: Role) -> Self {
+        Self { measured_role: role, ..self }
+    }
+
+    /// The predictions that a metric measures: those for the test rows, unless [`Self::measuring`]
+    /// has chosen others.
+    pub fn measured(&self) -> impl Iterator<Item = PredictionRow<'_>> {
+        self.of(self.measured_role)
+    }
+
+    /// The predictions that count in rates: those for the measured rows that
     /// [are answerable](PredictionInfo::is_answerable).
     pub fn scored(&self) -> impl Iterator<Item = PredictionRow<'_>> {
         // Rows mostly come class by class, so the last verdict usually holds for the next row too.
         let mut last_key = None;
         let mut is_answerable = false;
-        self.of(Role::Test).filter(move |row| {
+        self.measured().filter(move |row| {
             let key = Some((row.problem, &row.sample.class));
             if key != last_key {
                 last_key = key;

@@ -2,12 +2,13 @@
 
 use anyhow::{Result, ensure};
 use pipe_data::{Metric, Metrics, Predictions, RANKED_CLASSES};
-use pipe_engine::{Input, Job, Stage};
+use pipe_engine::{Input, Job, Stage, StageProperties};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use super::confusion;
+use super::part::MeasuredPart;
 use super::tallies::{Ratio, Tallies, ensure_scorable};
 
 /// Measures how often an attack names the right site, when every visit is to a monitored one.
@@ -21,6 +22,8 @@ pub struct ClosedWorld {
     #[serde_inline_default(vec![2, 5])]
     #[schemars(inner(range(min = 2, max = RANKED_CLASSES)))]
     top: Vec<usize>,
+    #[serde(flatten)]
+    part: MeasuredPart,
 }
 
 /// How many test rows have their true class at each rank of the model's guesses.
@@ -35,8 +38,12 @@ impl Stage for ClosedWorld {
     const KIND: &str = "metrics.closed-world";
     type Output = Metrics;
 
+    fn properties(&self) -> StageProperties {
+        self.part.properties::<Self>()
+    }
+
     fn run(&self, job: &Job) -> Result<()> {
-        let predictions = self.predictions.open()?;
+        let predictions = self.part.open(&self.predictions, job)?;
         ensure_scorable(&predictions, job)?;
         let classes = &predictions.info.classes;
         let mut has_unmonitored = false;
@@ -74,6 +81,6 @@ impl Stage for ClosedWorld {
         let mut metrics = predictions.findings.clone();
         metrics.metrics.splice(..0, accuracies);
         confusion::add_tables(&mut metrics, &predictions, |row| predictions.predicted_class(row));
-        metrics.write(job)
+        self.part.write(metrics, &predictions.findings, job)
     }
 }

@@ -8,4 +8,5 @@ mod curve;
 pub mod decoy_overhead;
 pub mod open_world;
 pub mod overhead;
+mod part;
 mod tallies;

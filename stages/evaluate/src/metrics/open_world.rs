@@ -19,6 +19,7 @@ use super::curve::{
     Alarm, Curve, FPR, MULTI_PRECISION, MULTI_TPR, OpenWorldCounts, PRECISION, Rate, TWO_TPR, WPR,
     r_precision,
 };
+use super::part::MeasuredPart;
 use super::tallies::{Tallies, ensure_scorable};
 use crate::hints::WITHOUT_PROBABILITIES;
 
@@ -43,6 +44,8 @@ pub struct OpenWorld {
     /// validation rows is at most this.
     #[schemars(range(min = 0, max = 1))]
     target_fpr: Option<f64>,
+    #[serde(flatten)]
+    part: MeasuredPart,
 }
 
 impl Stage for OpenWorld {
@@ -52,12 +55,12 @@ impl Stage for OpenWorld {
     fn properties(&self) -> StageProperties {
         StageProperties {
             request: self.has_threshold().then_some(PROBABILITIES),
-            ..StageProperties::of::<Self>()
+            ..self.part.properties::<Self>()
         }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let predictions = self.predictions.open()?;
+        let predictions = self.part.open(&self.predictions, job)?;
         ensure_scorable(&predictions, job)?;
         ensure!(
             !self.has_threshold() || predictions.have_probabilities(),
@@ -86,7 +89,7 @@ impl Stage for OpenWorld {
         confusion::add_tables(&mut metrics, &predictions, |row| {
             Some(alarm_at(threshold, &predictions, row).unwrap_or(UNMONITORED))
         });
-        metrics.write(job)
+        self.part.write(metrics, &predictions.findings, job)
     }
 }
 
@@ -189,7 +192,7 @@ fn add_rates_at_target(
     let mut validation_rows = predictions.of(Role::Validation).into_group_map_by(|row| row.problem);
     let mut thresholds = BTreeMap::new();
     let mut min_unmonitored = u64::MAX;
-    for problem in predictions.of(Role::Test).map(|row| row.problem).dedup() {
+    for problem in predictions.measured().map(|row| row.problem).dedup() {
         let rows = validation_rows.remove(&problem).unwrap_or_default();
         let curve = Curve::new(predictions, rows.into_iter());
         min_unmonitored = min_unmonitored.min(curve.without_alarms.unmonitored);

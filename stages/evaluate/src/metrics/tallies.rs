@@ -9,7 +9,7 @@
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
-use pipe_data::{Metric, PredictionRow, Predictions, REAL, Role, Share, Uncertainty};
+use pipe_data::{Metric, PredictionRow, Predictions, REAL, Share, Uncertainty};
 use pipe_engine::Job;
 use rustc_hash::FxBuildHasher;
 
@@ -59,7 +59,7 @@ impl<C: Default> Tallies<C> {
         let Predictions { samples, info, .. } = predictions;
         let subject = info.subjects.first();
         let may_repeat_traces =
-            samples.is_derived() || predictions.of(Role::Test).any(|row| row.problem > 0);
+            samples.is_derived() || predictions.measured().any(|row| row.problem > 0);
         let mut groups = IndexMap::<_, C, FxBuildHasher>::default();
         let mut row_count = 0;
         for row in predictions.scored() {
@@ -95,10 +95,11 @@ impl<C: Default> Tallies<C> {
 /// Fails unless some test row can be scored against one true class, and notes how many cannot.
 pub fn ensure_scorable(predictions: &Predictions, job: &Job) -> Result<()> {
     predictions.samples.ensure_one_label()?;
-    let tested = predictions.of(Role::Test).count();
+    let tested = predictions.measured().count();
     let scored = predictions.scored().count();
-    ensure!(tested > 0, "the split has no test rows");
-    ensure!(scored > 0, "no test sample is of a class that the model was trained on");
+    let role = predictions.measured_role.name();
+    ensure!(tested > 0, "the split has no {role} rows");
+    ensure!(scored > 0, "no {role} sample is of a class that the model was trained on");
     if scored < tested {
         job.note(format!(
             "{} samples are of classes that the model never saw, and count in no rate",

@@ -3,7 +3,7 @@
 //! A *subject* is a user whose exposure one problem of a split measures, along with the class that
 //! the user's queries have there.
 
-use pipe_data::{Class, Cohort, Predictions, Role, Subject};
+use pipe_data::{Class, Cohort, Predictions, Subject};
 use rustc_hash::FxHashMap;
 
 use crate::metrics::tallies::Ratio;
@@ -96,7 +96,7 @@ impl Exposure {
         let pools_problems = info.subjects.is_empty();
         let mut counts_by_class = FxHashMap::<(u32, &Class), UserCounts>::default();
         let mut rows_by_problem = FxHashMap::<u32, u64>::default();
-        for row in predictions.of(Role::Test) {
+        for row in predictions.measured() {
             let problem = if pools_problems { 0 } else { row.problem };
             let truth = &row.sample.class;
             *rows_by_problem.entry(problem).or_default() += 1;

@@ -5,10 +5,11 @@ mod summary;
 
 use anyhow::{Result, ensure};
 use pipe_data::{Metrics, Predictions};
-use pipe_engine::{Input, Invalid, Job, Stage};
+use pipe_engine::{Input, Invalid, Job, Stage, StageProperties};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::part::MeasuredPart;
 use exposure::Exposure;
 
 /// Measures how many of each user's queries an attack finds, and how many other queries it takes
@@ -19,6 +20,8 @@ pub struct Attribution {
     /// The attack's predictions. Given several on one split, each user gets the one with the
     /// highest true positive rate, as in Table 3 of Peddinti and Saxena.
     predictions: Vec<Input<Predictions>>,
+    #[serde(flatten)]
+    part: MeasuredPart,
 }
 
 impl Stage for Attribution {
@@ -29,15 +32,19 @@ impl Stage for Attribution {
         Invalid::unless(!self.predictions.is_empty(), "predictions", "`predictions` needs an edge")
     }
 
+    fn properties(&self) -> StageProperties {
+        self.part.properties::<Self>()
+    }
+
     fn run(&self, job: &Job) -> Result<()> {
-        let mut metrics = Metrics::new(false);
+        let mut findings = Metrics::new(false);
         let mut users = Vec::new();
         for (learner, input) in self.predictions.iter().enumerate() {
-            let predictions = input.open()?;
+            let predictions = self.part.open(input, job)?;
             predictions.samples.ensure_one_label()?;
             let exposures = Exposure::of_each_user(&predictions, learner);
-            metrics.synthetic |= predictions.samples.synthetic;
-            metrics.absorb(predictions.findings, ("choice", learner));
+            findings.synthetic |= predictions.samples.synthetic;
+            findings.absorb(predictions.findings, ("choice", learner));
             if learner == 0 {
                 users = exposures;
             } else {
@@ -45,9 +52,10 @@ impl Stage for Attribution {
             }
         }
         if self.predictions.len() > 1 {
-            job.warn(
-                "each user's learner was chosen on the test rows, which flatters the attack".into(),
-            );
+            job.warn(format!(
+                "each user's learner was chosen on the {} rows, which flatters the attack",
+                self.part.role().name()
+            ));
         }
         let untested = users.extract_if(.., |user| user.counts.queries == 0).count();
         if untested > 0 {
@@ -60,8 +68,9 @@ impl Stage for Attribution {
             ));
         }
         ensure!(!users.is_empty(), "no user of interest has both a history and a query to test");
+        let mut metrics = findings.clone();
         summary::add(&users, &mut metrics);
-        metrics.write(job)
+        self.part.write(metrics, &findings, job)
     }
 }
 
