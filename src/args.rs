@@ -9,6 +9,8 @@ use pipe_engine::{
     Diagnostics, Digest, Manifest, Options, Overrides, Plan, Selection, Store, machine,
 };
 
+const DEFAULT_CACHE: &str = ".pipe";
+
 /// Measures how much a privacy tool leaks.
 #[derive(Parser)]
 #[command(name = "pipe", version)]
@@ -17,6 +19,8 @@ pub enum Command {
     Run(Run),
     /// Show what a run would compute, and why
     Plan(Run),
+    /// Compute one node in the foreground, where `breakpoint()` and `print` work
+    Debug(Debug),
     /// Check a manifest without running it
     Check(Experiment),
     /// Draw an experiment's graph
@@ -84,7 +88,7 @@ pub struct Experiment {
     changes: Changes,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct Changes {
     /// Set a variable, or a parameter as STAGE[.LABEL].PARAM=VALUE
     #[arg(long, value_name = "VAR=VALUE")]
@@ -121,6 +125,16 @@ impl Changes {
 }
 
 impl Experiment {
+    /// The words of a command line that change the manifest as this one does, without `--only`.
+    pub fn overrides_as_words(&self) -> Vec<String> {
+        let Changes { set, sweep, .. } = &self.changes;
+        let mut words = Vec::new();
+        for (flag, values) in [("--set", set), ("--sweep", sweep)] {
+            words.extend(values.iter().flat_map(|value| [flag.to_owned(), value.clone()]));
+        }
+        words
+    }
+
     pub fn plan(&self) -> Result<Plan, Diagnostics> {
         self.changes.plan(&self.manifest, &self.stages, Selection::default())
     }
@@ -144,11 +158,19 @@ impl OldCode {
 #[derive(Args)]
 pub struct Cache {
     /// The cache's folder
-    #[arg(long, value_name = "DIR", env = "PIPE_CACHE", default_value = ".pipe", global = true)]
+    #[arg(long, value_name = "DIR", env = "PIPE_CACHE", default_value = DEFAULT_CACHE, global = true)]
     cache: PathBuf,
 }
 
 impl Cache {
+    /// The words of a command line that name this cache. The default one needs none.
+    pub fn as_words(&self) -> Vec<String> {
+        if self.cache == Path::new(DEFAULT_CACHE) {
+            return Vec::new();
+        }
+        vec!["--cache".to_owned(), self.cache.display().to_string()]
+    }
+
     pub fn store(&self) -> anyhow::Result<Store> {
         Store::at(&self.cache)
     }
@@ -245,9 +267,24 @@ impl OneStage {
         self.changes.plan(&self.manifest, &stages, self.old_code.selection())
     }
 
+    /// Plans these other `stages`, at the labels in `only`, each written as `AXIS=LABEL`.
+    pub fn plan_others(&self, stages: &[String], only: Vec<String>) -> Result<Plan, Diagnostics> {
+        let changes = Changes { only, ..self.changes.clone() };
+        changes.plan(&self.manifest, stages, self.old_code.selection())
+    }
+
     pub fn options(&self) -> Options {
         Options { jobs: machine().cores, read: &[] }
     }
+}
+
+#[derive(Args)]
+pub struct Debug {
+    #[command(flatten)]
+    pub stage: OneStage,
+    /// Call your function only on the trace or the user of this name
+    #[arg(long, value_name = "NAME")]
+    pub sample: Option<String>,
 }
 
 #[derive(Args)]

@@ -28,6 +28,7 @@ fn run_command(command: Command) -> Result<(), Failure> {
     match command {
         Command::Run(args) => commands::run::run(&args),
         Command::Plan(args) => commands::plan::plan(&args),
+        Command::Debug(args) => commands::debug::debug(&args),
         Command::Check(experiment) => commands::plan::check(&experiment),
         Command::Graph(args) => commands::graph::graph(&args),
         Command::Show(args) => commands::show::show(&args),

@@ -18,7 +18,7 @@ use anyhow::{Result, ensure};
 use fs_err::File;
 use serde::Serialize;
 use tempfile::TempDir;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::files::{
     FOLDER_MODE, create_parent, entries, if_present, is_transient, try_lock, write_atomically,
@@ -82,11 +82,12 @@ impl Store {
     pub fn last_checkpoint(&self, key: Digest) -> Option<SystemTime> {
         let folder = self.layout.entry(Bucket::Work, key).join(CHECKPOINTS);
         let mut latest = None;
-        for file in folder.read_dir().ok()?.flatten() {
-            // `write_atomically` starts a file's name with a dot until the file is complete.
-            let is_temporary = file.file_name().as_encoded_bytes().starts_with(b".");
-            if !is_temporary {
-                latest = latest.max(file.metadata().and_then(|file| file.modified()).ok());
+        // A name with a dot is that of a scratch folder, or of a file that is not yet complete.
+        let is_checkpoint =
+            |entry: &DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+        for entry in WalkDir::new(folder).into_iter().filter_entry(is_checkpoint).flatten() {
+            if entry.file_type().is_file() {
+                latest = latest.max(entry.metadata().ok().and_then(|file| file.modified().ok()));
             }
         }
         latest

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::reads::Recorder;
-use crate::{Artifact, Digest, program, write_atomically};
+use crate::{Artifact, Debugging, Digest, program, write_atomically};
 
 /// One node while it runs: where its stage writes, and how the stage reports to the engine.
 pub struct Job<'a> {
@@ -28,6 +28,7 @@ pub struct Job<'a> {
     pub(crate) runner: &'a dyn StageRunner,
     /// Set if the stage runs a user's program.
     pub(crate) recorder: Option<&'a Recorder<'a>>,
+    pub(crate) debugging: Option<&'a Debugging>,
     pub(crate) listener: &'a (dyn Fn(Event) + Sync),
 }
 
@@ -126,8 +127,18 @@ impl Job<'_> {
         }
     }
 
+    /// Set if the node runs under `pipe debug`. A stage then uses one process, and takes its
+    /// samples in order.
+    pub fn debugging(&self) -> Option<&Debugging> {
+        self.debugging
+    }
+
     /// Runs the user's program to its end, passes on what it prints, and records what it reads.
+    /// Under `pipe debug` the program has the terminal instead.
     pub fn supervise(&self, command: std::process::Command) -> Result<()> {
+        if self.debugging.is_some() {
+            return program::run_in_foreground(command);
+        }
         let recorder = self.recorder.expect("the stage has declared its `reading`");
         let spawn = |command: &mut std::process::Command| recorder.spawn(command);
         let ended = program::supervise(command, spawn, |line| self.print(line));

@@ -14,6 +14,7 @@
 //! |---|---|
 //! | `reads` | Records what a user's program reads, and checks that it is unchanged |
 //! | `job`, `stage`, `registry` | What a stage sees and implements, and the list of all kinds |
+//! | `python` | Runs the user's Python for a stage |
 //! | `manifest` | Parses and merges the TOML |
 //! | `plan` | Checks the manifest and expands it into nodes |
 //! | `work` | Gives one node its key, and computes it without the plan |
@@ -22,6 +23,7 @@
 
 mod artifact;
 mod change;
+mod debugging;
 mod diagnostic;
 mod job;
 mod machine;
@@ -35,6 +37,7 @@ mod plan;
 mod preset;
 pub mod program;
 mod properties;
+pub mod python;
 mod reads;
 mod record;
 mod registry;
@@ -48,6 +51,7 @@ pub mod worker;
 
 pub use artifact::{AnyInput, Artifact, Gathered, Input, UserPath};
 pub use change::Change;
+pub use debugging::{Debugging, FailedSample};
 pub use diagnostic::{Diagnostic, Diagnostics, suggest};
 pub use job::{Event, Job, Progress, Recipe};
 pub use machine::{Machine, machine};
@@ -61,7 +65,9 @@ pub use plan::{Labels, Node, NodeId, Plan, Selection};
 pub use properties::{Probe, ReadTracking, Reply, Request, Resolution, StageProperties};
 pub use record::{NodeRecord, RunRecord};
 pub use registry::{Kind, Registry};
-pub use run::{Cause, Forecast, Observer, Options, ensure_ready, forecast, run};
+pub use run::{
+    Cause, Forecast, Observer, Options, check_python, debug, ensure_ready, forecast, run,
+};
 pub use shortage::Shortage;
 pub use slurm::{Cluster, serve_job};
 pub use stage::{Invalid, Stage};

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
@@ -72,6 +73,19 @@ pub(crate) fn supervise(
     });
     let status = status?;
     ensure!(status.success(), "{} failed ({status}){}", name.display(), last_lines?.concat());
+    Ok(())
+}
+
+/// Runs `command` to its end, with this process's input and outputs.
+pub(crate) fn run_in_foreground(mut command: Command) -> Result<()> {
+    let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_owned();
+    // Ctrl-C is for the program, whose debugger may go on after it.
+    signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::default())?;
+    let child = command.stdin(Stdio::inherit()).spawn();
+    // The command may hold descriptors that must close when the program ends.
+    drop(command);
+    let status = child.with_context(|| format!("cannot start {}", name.display()))?.wait()?;
+    ensure!(status.success(), "{} failed ({status})", name.display());
     Ok(())
 }
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::ResourceNeeds;
+use crate::python::Signature;
+use crate::{Invalid, ResourceNeeds};
 
 /// How the engine is to plan, key and schedule a node.
 #[derive(Debug)]
@@ -47,6 +48,8 @@ pub struct ReadTracking {
     pub arguments: Vec<String>,
     /// Whether the program's system calls may be watched.
     pub is_watched: bool,
+    /// How the user's function or class is called, if the program is a Python stage's.
+    pub python: Option<Signature>,
 }
 
 /// The value that a reader's `auto` stands for, given one kind of input.
@@ -92,12 +95,20 @@ pub enum Probe {
     Variable(String),
     /// What this command prints.
     Printed(Vec<String>),
+    /// The part of pipe's own Python package that serves this module.
+    PythonPackage(&'static str),
 }
 
 impl Probe {
     /// How the name of a [`Self::Variable`] starts. All other probes describe code, and so
     /// `--accept-old-code` may pass over a change in them.
     pub(crate) const VARIABLE_PREFIX: &str = "variable ";
+
+    /// Checks the value of a stage's parameter `env`, which lists environment variables.
+    pub fn validate_variables(names: &[String]) -> Result<(), Invalid> {
+        let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
+        Invalid::unless(names.iter().all(is_name), "env", "`env` lists names, without values")
+    }
 }
 
 /// Writes the probe's name. Names are part of keys, so they must not change.
@@ -107,6 +118,7 @@ impl fmt::Display for Probe {
             Self::Program(name) => write!(f, "program {name}"),
             Self::Variable(name) => write!(f, "{}{name}", Self::VARIABLE_PREFIX),
             Self::Printed(words) => write!(f, "output of {}", words.join(" ")),
+            Self::PythonPackage(_) => write!(f, "package pipe_privacy"),
         }
     }
 }

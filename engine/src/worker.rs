@@ -113,6 +113,7 @@ pub fn serve<'a>(
             reused: request.reused.as_deref(),
             runner: &Registry::default(),
             recorder: None,
+            debugging: None,
             listener: &|event| reply(WorkerReply::Event(event)),
         };
         catch_panic(|| run(&request.recipe.kind, request.params, &job))

@@ -1,6 +1,7 @@
 //! One module for each command of `pipe`, or for each family of commands.
 
 pub mod cache;
+pub mod debug;
 pub mod diff;
 pub mod doctor;
 pub mod export;

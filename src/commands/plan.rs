@@ -12,6 +12,7 @@ const MAX_LISTED_NODES: usize = 8;
 
 pub fn check(experiment: &args::Experiment) -> Result<(), Failure> {
     let plan = experiment.plan()?;
+    pipe_engine::check_python(&plan)?;
     let stages = plan.ids().map(|id| plan[id].stage()).unique().count();
     let (manifest, nodes) = (experiment.manifest.display(), plan.ids().len());
     Ok(terminal::print(&format!("{manifest} is valid: {stages} stages, {nodes} nodes"))?)

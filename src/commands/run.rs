@@ -22,6 +22,9 @@ pub fn run(args: &args::Run) -> Result<(), Failure> {
         RunRecord::files_beside(&folder.join(RunRecord::FILE))?;
     }
     let outcomes = ManuallyDrop::new(compute(&plan, &store, args)?);
+    for command in super::debug::commands_to_repeat(args, &plan, &store, &outcomes) {
+        terminal::log(&format!("To repeat the failure in the foreground: {command}"));
+    }
     if let Some(options) = plan.remedy(&outcomes) {
         terminal::log(&format!("The data is too small. This fits it: {options}"));
     }

@@ -154,6 +154,23 @@ impl Plan {
         properties.needs
     }
 
+    /// The setting that says which program of the user's a node runs. That is its own, unless the
+    /// node applies the model of a Python stage, and so runs that stage's code.
+    pub(crate) fn program_setting(&self, id: NodeId) -> &setting::Setting {
+        if self[id].setting.properties.applies_input
+            && let Some(model) = self[id].input_ids().next()
+            && self[model].setting.python().is_some()
+        {
+            return &self[model].setting;
+        }
+        &self[id].setting
+    }
+
+    /// Whether a node runs code of the user's, which `pipe debug` can stop in.
+    pub fn runs_users_code(&self, id: NodeId) -> bool {
+        self.program_setting(id).properties.reading.is_some()
+    }
+
     /// The names of the manifest's axes: those of `each`, and then the sweeps.
     pub fn axes(&self) -> impl Iterator<Item = &str> {
         self.axes.names()
@@ -223,7 +240,7 @@ impl Plan {
     }
 
     /// Returns one word of the command line, with its value hidden if it sets a private one.
-    pub(crate) fn public_argument(&self, word: &str) -> String {
+    pub fn public_argument(&self, word: &str) -> String {
         self.secrets.public_argument(word)
     }
 }

@@ -9,6 +9,7 @@ use super::axes::Point;
 use super::bind::{Edge, PathParam};
 use crate::diagnostic::Span;
 use crate::manifest::TomlTable;
+use crate::python::Signature;
 use crate::{Kind, Param, StageProperties};
 
 /// One variant of a stage, with one value of each sweep that it mentions. The nodes that differ
@@ -38,15 +39,21 @@ pub(crate) struct Setting {
 impl Setting {
     /// The folder of the manifest that defines the stage, in which a user's program runs.
     ///
-    /// If another manifest patches the stage and names the program, that one's folder counts.
+    /// If another manifest patches the stage and names the program, that one's folder counts. A
+    /// Python file that is named on the command line is sought from the working directory.
     pub fn folder(&self) -> &Path {
         if let Some(reading) = &self.properties.reading
             && let Some(program) = self.keys.get(reading.param)
-            && !program.key.is_option()
+            && (reading.python.is_some() || !program.key.is_option())
         {
             return program.key.folder();
         }
         self.at.folder()
+    }
+
+    /// How the user's function or class is called, if this is a Python stage.
+    pub fn python(&self) -> Option<&Signature> {
+        self.properties.reading.as_ref()?.python.as_ref()
     }
 
     /// Iterates over the private parameters that the manifest gives a value.

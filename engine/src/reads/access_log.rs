@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 use pipe_watch::{Access, Use, Watcher};
 
+use super::journal::{EarlierUse, Entry, Journal, Stamp};
 use super::observe::names_in;
 use super::python;
 use super::working_dir::WorkingDir;
@@ -22,6 +23,8 @@ pub struct AccessLogger {
     /// since the node's inputs are in its key already.
     cache_paths: Vec<PathBuf>,
     pub log: Mutex<AccessLog>,
+    /// A copy of the log that outlasts a kill.
+    journal: Journal,
 }
 
 /// All that a program has done so far.
@@ -49,10 +52,23 @@ pub struct PathUsage {
 }
 
 impl AccessLogger {
-    pub fn new(working_dir: WorkingDir, store: &Store) -> Self {
+    /// Starts a log that has the `earlier_uses` of the attempts whose checkpoints were kept.
+    pub fn new(
+        working_dir: WorkingDir,
+        store: &Store,
+        journal: Journal,
+        earlier_uses: Vec<EarlierUse>,
+    ) -> Self {
         let mut cache_paths = vec![working_dir.normalise(store.home())];
         cache_paths.extend(store.home().canonicalize());
-        Self { working_dir, cache_paths, log: Mutex::default() }
+        let mut log = AccessLog::default();
+        for EarlierUse { path, is_read } in earlier_uses {
+            // Packages count through their interpreter, which the program will start again.
+            if !python::looks_installed(&path) {
+                log.add(&path, if is_read { Use::Read } else { Use::Probe });
+            }
+        }
+        Self { working_dir, cache_paths, log: Mutex::new(log), journal }
     }
 
     /// Whether this is an access to the cache, or a look at a folder on the way to it.
@@ -89,32 +105,46 @@ impl Watcher for AccessLogger {
         if python::is_cached_bytecode(&path) && !is_python_library {
             return usage != Use::Read;
         }
-        log.add(path, usage);
+        if let Some(known) = log.add(&path, usage) {
+            self.journal.append(&known.journal_entry(path, usage));
+        }
         true
     }
 
     fn mark_incomplete(&self, reason: String) {
+        self.journal.append(&Entry::Incomplete);
         self.log.lock().incomplete.get_or_insert(reason);
     }
 }
 
 impl AccessLog {
-    fn add(&mut self, path: PathBuf, usage: Use) {
-        let known = self.paths.entry(path.clone()).or_insert_with(|| PathUsage {
+    /// Adds an access. Returns all that is known of the path, if this use of it is the first.
+    fn add(&mut self, path: &Path, usage: Use) -> Option<&PathUsage> {
+        let known = self.paths.entry(path.to_owned()).or_insert_with(|| PathUsage {
             before: path.metadata().ok(),
             uses: Vec::new(),
             listing: None,
         });
-        if !known.uses.contains(&usage) {
-            known.uses.push(usage);
-            if usage == Use::Read && known.was_folder() {
-                known.listing = names_in(&path);
-            }
+        if known.uses.contains(&usage) {
+            return None;
         }
+        known.uses.push(usage);
+        if usage == Use::Read && known.was_folder() {
+            known.listing = names_in(path);
+        }
+        Some(known)
     }
 }
 
 impl PathUsage {
+    fn journal_entry(&self, path: PathBuf, usage: Use) -> Entry {
+        if matches!(usage, Use::Write | Use::Alter) {
+            return Entry::Wrote(path);
+        }
+        let found = Stamp::new(self.before.as_ref(), self.listing.clone());
+        Entry::Used { path, is_read: usage != Use::Probe, found }
+    }
+
     /// Whether the program made any of these `uses` of the path.
     pub fn has_any(&self, uses: &[Use]) -> bool {
         uses.iter().any(|usage| self.uses.contains(usage))

@@ -7,6 +7,7 @@
 
 mod access_log;
 mod checker;
+mod journal;
 mod observe;
 mod python;
 mod recorded;

@@ -25,6 +25,10 @@ const SITECUSTOMIZE: &str = include_str!("sitecustomize.py");
 /// packages. Such a listing is no input.
 const PACKAGE_SEARCH_MARK: &[u8] = b"/./.";
 
+/// The name under which records have the interpreter of a Python stage. A lookup takes it for
+/// whichever interpreter such a stage would run in then.
+pub const INTERPRETER_OF_STAGES: &str = "pipe's Python";
+
 /// What `environment.py` says of an interpreter.
 #[derive(Deserialize)]
 pub struct Environment {
@@ -77,7 +81,11 @@ pub fn environment(interpreter: &str, working_dir: &WorkingDir) -> Result<Arc<En
     static KNOWN: LazyLock<Memo<(String, PathBuf), Arc<Environment>>> =
         LazyLock::new(Memo::default);
     KNOWN.get((interpreter.to_owned(), working_dir.path().to_owned()), || {
-        let words = [interpreter, "-c", DESCRIBE_SCRIPT].map(String::from);
+        let program = match interpreter {
+            INTERPRETER_OF_STAGES => crate::python::interpreter()?.to_string_lossy(),
+            other => other.into(),
+        };
+        let words = [&program, "-c", DESCRIBE_SCRIPT].map(String::from);
         let output = program::command(&words, working_dir.path())?.output()?;
         ensure!(output.status.success(), "`{interpreter}` cannot list its packages");
         let mut environment: Environment = serde_json::from_slice(&output.stdout)?;
@@ -119,6 +127,11 @@ pub fn is_search_for_packages(path: &Path) -> bool {
     path.as_os_str().as_bytes().ends_with(PACKAGE_SEARCH_MARK)
 }
 
+/// Whether `path` is the interpreter in which Python stages run.
+pub fn is_interpreter_of_stages(path: &Path, working_dir: &WorkingDir) -> bool {
+    crate::python::interpreter().is_ok_and(|found| working_dir.normalise(found) == path)
+}
+
 /// If `thread` is part of a Python interpreter, returns the name by which a shell in `working_dir`
 /// would start that interpreter: a bare name if the `PATH` leads to it, and otherwise a path.
 ///
@@ -133,12 +146,18 @@ pub fn interpreter_of(thread: u32, working_dir: &WorkingDir) -> Option<String> {
     // Search for the process's first argument as its parent did, with its `PATH` and its folder.
     let arguments = std::fs::read(process.join("cmdline")).ok()?;
     let variables = std::fs::read(process.join("environ")).ok()?;
+    let stage_mark = format!("{}=1", crate::python::STAGE_MARK);
+    let is_in_stage =
+        variables.split(|&byte| byte == 0).any(|entry| entry == stage_mark.as_bytes());
     let called_as = OsStr::from_bytes(arguments.split(|&byte| byte == 0).next()?);
     let search_path =
         variables.split(|&byte| byte == 0).find_map(|entry| entry.strip_prefix(b"PATH="));
     let folder = process.join("cwd").read_link().ok()?;
     let found = which::which_in(called_as, search_path.map(OsStr::from_bytes), folder);
     let path = working_dir.normalise(&found.unwrap_or(executable));
+    if is_in_stage && is_interpreter_of_stages(&path, working_dir) {
+        return Some(INTERPRETER_OF_STAGES.to_owned());
+    }
 
     let name = path.file_name()?.to_str()?;
     let on_our_path = program::locate(name, working_dir.path());

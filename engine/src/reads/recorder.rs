@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::access_log::{AccessLog, AccessLogger, PathUsage};
+use super::journal::Journal;
 use super::observe::{existence_value, is_forbidden, program_value};
 use super::python::{self, Environment, Owner};
 use super::recorded::{Aspect, PACKAGE_SEPARATOR, Reads};
@@ -44,12 +45,20 @@ pub struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    /// Prepares to record a program that runs in `folder`, and hashes its declared paths.
-    pub fn new(declared: &'a DeclaredReads, folder: &Path, store: &'a Store) -> Result<Self> {
+    /// Prepares to record a program that runs in `folder`, and hashes its declared paths. The
+    /// `checkpoints` of earlier attempts are removed if anything that those read has changed.
+    pub fn new(
+        declared: &'a DeclaredReads,
+        folder: &Path,
+        store: &'a Store,
+        checkpoints: &Path,
+    ) -> Result<Self> {
         let working_dir = WorkingDir::new(folder)?;
         let before = declared.paths.iter().map(|name| store.snapshot(&working_dir.resolve(name)));
-        let before = before.try_collect()?;
-        let logger = Arc::new(AccessLogger::new(working_dir, store));
+        let before: Vec<Snapshot> = before.try_collect()?;
+        let digests = before.iter().map(Snapshot::digest).collect();
+        let (journal, earlier_uses) = Journal::open(checkpoints, digests, declared.is_exhaustive)?;
+        let logger = Arc::new(AccessLogger::new(working_dir, store, journal, earlier_uses));
         Ok(Self { store, declared, before, logger })
     }
 
@@ -84,6 +93,7 @@ impl<'a> Recorder<'a> {
         let mut reads = Reads { written: self.take_written(&mut paths), ..Reads::default() };
 
         // Interpreters come first, since their folders tell which paths belong to packages.
+        let is_python_stage = interpreters.contains(python::INTERPRETER_OF_STAGES);
         let mut environments = Vec::new();
         for interpreter in interpreters {
             match python::environment(&interpreter, working_dir) {
@@ -98,6 +108,8 @@ impl<'a> Recorder<'a> {
         for (path, usage) in &paths {
             if path.to_str().is_none() {
                 incomplete = Some(format!("{path:?} is not named in UTF-8"));
+            } else if is_python_stage && python::is_interpreter_of_stages(path, working_dir) {
+                // Its place differs from one machine to the next, and its version is recorded.
             } else if path.parent().is_some_and(|folder| program_folders.contains(folder))
                 && usage.is_sought_as_program()
             {

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use crate::memo::Memo;
 use crate::reads::{ReadChecker, WorkingDir};
 use crate::work::HashedPath;
-use crate::{Digest, Probe, Store, program};
+use crate::{Digest, Probe, Store, program, python};
 
 /// What a [`Probe`] found.
 #[derive(Clone)]
@@ -78,6 +78,7 @@ impl<'a> ExternalInputs<'a> {
                     None => ProbeResult::Unset,
                 },
                 Probe::Printed(words) => ProbeResult::Text(hash_printed(words, folder)?),
+                Probe::PythonPackage(module) => ProbeResult::Text(python::package_digest(module)),
             })
         })
     }

@@ -150,7 +150,11 @@ fn add_dropped_outputs_and_times(session: &Session, forecasts: &mut [Forecast]) 
 
 /// Fails if a run would come to a node that this installation cannot compute, such as a network
 /// where the worker is missing.
-pub fn ensure_ready(plan: &Plan, store: &Store, options: Options) -> Result<(), Diagnostic> {
+pub(super) fn ensure_installed(
+    plan: &Plan,
+    store: &Store,
+    options: Options,
+) -> Result<(), Diagnostic> {
     for kind in plan.ids().map(|id| plan[id].kind()).unique_by(|kind| kind.name) {
         let Err(reason) = (kind.ready)() else { continue };
         // Results from another machine may turn out to fit, once their inputs have been made here.

@@ -2,20 +2,24 @@
 //!
 //! `docs/design/scheduler.md` explains the design.
 
+mod debug;
 mod external;
 mod forecast;
 mod history;
 mod lookup;
 mod observer;
 mod pool;
+mod preflight;
 mod remedy;
 mod schedule;
 mod session;
 mod state;
 mod task;
 
-pub use forecast::{Cause, Forecast, ensure_ready, forecast};
+pub use debug::debug;
+pub use forecast::{Cause, Forecast, forecast};
 pub use observer::Observer;
+pub use preflight::{check_python, ensure_ready};
 pub use session::Options;
 use session::Session;
 

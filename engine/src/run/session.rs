@@ -4,6 +4,7 @@
 //! finds dropped or damaged. A *key* is the digest of all that a node's output depends on.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -17,7 +18,7 @@ use super::history::History;
 use crate::memo::Memo;
 use crate::plan::replace_at;
 use crate::reads::{DeclaredReads, WorkingDir};
-use crate::work::{HashedPath, Identity};
+use crate::work::{HashedPath, Identity, Work};
 use crate::{Digest, NodeId, Outcome, Plan, ReadTracking, Store};
 
 /// The caller's choices for a run.
@@ -108,7 +109,7 @@ impl<'a> Session<'a> {
     /// For a user's program, an equal key is not enough. It must also run in the same folder, since
     /// in another it reads other files.
     pub fn find_earlier_attempt(&self, node: &KeyedNode) -> Option<Attempt> {
-        let folder = |id: NodeId| self.plan[id].setting.folder();
+        let folder = |id: NodeId| self.plan.program_setting(id).folder();
         let is_equal =
             |attempt: &&Attempt| node.program.is_none() || folder(attempt.id) == folder(node.id);
         self.attempts.lock().get(&node.key)?.iter().find(is_equal).cloned()
@@ -148,7 +149,7 @@ impl<'a> Session<'a> {
         id: NodeId,
         output_of: impl Fn(NodeId) -> Option<Digest>,
     ) -> Result<KeyedNode> {
-        let setting = &self.plan[id].setting;
+        let setting = self.plan.program_setting(id);
         let mut params = self.plan.params_with_inputs(id, |input| json!(output_of(input)));
         let mut files = Vec::new();
         let mut program = None;
@@ -161,7 +162,7 @@ impl<'a> Session<'a> {
                 files.push(hashed);
             }
         }
-        let mut identity = Identity::new(&setting.kind, params);
+        let mut identity = Identity::new(&self.plan[id].setting.kind, params);
         for probe in &setting.properties.probes {
             let digest = match self.external.probe(self.store, setting.folder(), probe)? {
                 ProbeResult::Unset => continue,
@@ -184,12 +185,15 @@ impl<'a> Session<'a> {
         tracking: &'a ReadTracking,
         params: &mut Value,
     ) -> Result<UserProgram> {
-        let setting = &self.plan[id].setting;
+        let setting = self.plan.program_setting(id);
+        let is_of_model = self.plan[id].setting.properties.applies_input;
         let working_dir = self.external.working_dir(setting.folder())?;
         let mut paths = Vec::new();
         for file in &setting.files {
             let name = working_dir.portable_name_of_param(&file.path)?;
-            replace_at(params, &file.pointer, json!(name));
+            if !is_of_model {
+                replace_at(params, &file.pointer, json!(name));
+            }
             paths.push(name);
         }
         for argument in &tracking.arguments {
@@ -201,6 +205,20 @@ impl<'a> Session<'a> {
             is_watched: tracking.is_watched,
         };
         Ok(UserProgram { working_dir, declared })
+    }
+
+    /// Describes a node so that it can be computed without the plan. `folder_of` gives the output
+    /// of each of its inputs.
+    pub fn work(&self, node: &KeyedNode, folder_of: impl Fn(NodeId) -> PathBuf) -> Work {
+        let (plan, id) = (self.plan, node.id);
+        let describe = |input| (folder_of(input), plan[input].output().to_owned());
+        Work {
+            identity: node.identity.clone(),
+            inputs: plan[id].input_ids().map(describe).collect(),
+            params: plan.params_with_inputs(id, |input| json!(folder_of(input).to_string_lossy())),
+            folder: plan.program_setting(id).folder().to_owned(),
+            declared: node.program.as_ref().map(|program| program.declared.clone()),
+        }
     }
 
     /// The total size of the user's files that the node's parameters name.

@@ -5,7 +5,6 @@
 
 use anyhow::{Result, bail, ensure};
 use pipe_cache::{BlobState, Claim, Record, Snapshot};
-use serde_json::json;
 
 use super::lookup::CachedResult;
 use super::observer::Observer;
@@ -150,23 +149,10 @@ impl Task<'_, '_> {
 
     /// Describes the node so that it can be computed without the plan.
     fn work(&self) -> Work {
-        let Session { plan, store, .. } = self.session;
-        let id = self.node.id;
-        let folder_of = |input: NodeId| {
+        self.session.work(self.node, |input| {
             let result = self.outcomes[input].finished().expect("every input has a result");
-            json!(store.blob(result.output).to_string_lossy())
-        };
-        let mut inputs = Vec::new();
-        for (input, result) in self.inputs() {
-            inputs.push((store.blob(result.output), plan[input].output().to_owned()));
-        }
-        Work {
-            identity: self.node.identity.clone(),
-            inputs,
-            params: plan.params_with_inputs(id, folder_of),
-            folder: plan[id].setting.folder().to_owned(),
-            declared: self.node.program.as_ref().map(|program| program.declared.clone()),
-        }
+            self.session.store.blob(result.output)
+        })
     }
 
     /// Makes the outcome of a node that has just published `record`.

@@ -55,6 +55,9 @@ pub struct Messages {
 pub struct FailedAttempt {
     /// What went wrong.
     pub error: String,
+    /// The name of the sample that caused it, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<String>,
     /// The stage's last milestones, or the last lines that its program printed.
     pub log: VecDeque<String>,
 }

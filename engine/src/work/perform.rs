@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::details::{Details, FailedAttempt, Messages};
 use super::identity::Identity;
 use crate::reads::{DeclaredReads, Reads, Recorder};
-use crate::{Digest, Event, Job, Registry, Store, machine};
+use crate::{Debugging, Digest, Event, FailedSample, Job, Registry, Store, machine};
 
 /// How many of a stage's last lines its record keeps.
 const LOG_LINES: usize = 500;
@@ -85,7 +85,9 @@ impl Work {
             transcript.lock().add(event);
         };
         let recorder = match &self.declared {
-            Some(declared) => Some(Recorder::new(declared, &self.folder, store)?),
+            Some(declared) => {
+                Some(Recorder::new(declared, &self.folder, store, &checkpoint_folder)?)
+            }
             None => None,
         };
         let job = Job {
@@ -99,14 +101,16 @@ impl Work {
             reused: None,
             runner: registry,
             recorder: recorder.as_ref(),
+            debugging: None,
             listener: &listener,
         };
 
         let start = Instant::now();
         if let Err(error) = (kind.run)(self.params.clone(), &job) {
             let log = transcript.lock().log.clone();
+            let sample = error.downcast_ref::<FailedSample>().map(|sample| sample.name.clone());
             // The error matters more than a log that a full disk will not take.
-            claim.note_failure(&FailedAttempt { error: format!("{error:#}"), log }).ok();
+            claim.note_failure(&FailedAttempt { error: format!("{error:#}"), sample, log }).ok();
             return Err(error);
         }
         let seconds = start.elapsed().as_secs_f64();
@@ -139,6 +143,38 @@ impl Work {
             variants,
         };
         claim.publish(out, details)
+    }
+
+    /// Runs the stage for `pipe debug`, without any earlier checkpoints, and drops its output.
+    pub fn try_out(
+        &self,
+        store: &Store,
+        registry: &Registry,
+        debugging: &Debugging,
+        listener: &(dyn Fn(Event) + Sync),
+    ) -> Result<()> {
+        let kind = registry.get(&self.identity.kind).expect("the plan has this kind");
+        // The claim of a key that no node has gives a folder that `gc` removes after a kill.
+        let unique = format!("debug {} {}", std::process::id(), jiff::Timestamp::now());
+        let claim = store.claim(Digest::of(unique.as_bytes()))?.context("the cache is busy")?;
+        let folder = claim.begin()?;
+        let out = folder.path().join("out");
+        fs_err::create_dir(&out)?;
+        let job = Job {
+            out: &out,
+            checkpoint_folder: &folder.path().join("checkpoints"),
+            folder: &self.folder,
+            gpus: &machine().gpus,
+            code: kind.code,
+            recipe: &kind.recipe(&self.params),
+            inputs: &self.inputs,
+            reused: None,
+            runner: registry,
+            recorder: None,
+            debugging: Some(debugging),
+            listener,
+        };
+        (kind.run)(self.params.clone(), &job)
     }
 }
 

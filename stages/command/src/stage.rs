@@ -20,8 +20,9 @@ use tempfile::TempDir;
 use crate::output::{Files, Output};
 
 /// Runs your own program, in the manifest's folder. It reads each input in `$PIPE_IN_NAME` and its
-/// parameters in `$PIPE_PARAMS`, and writes into the empty folder `$PIPE_OUT`. It runs again when a
-/// file that it read has changed, or the version of a Python package that it imported.
+/// parameters in `$PIPE_PARAMS`, and writes into the empty folder `$PIPE_OUT`. What it saves in
+/// `$PIPE_CHECKPOINTS` is still there if it is killed and run again. It runs again when a file that
+/// it read has changed, or the version of a Python package that it imported.
 #[serde_inline_default]
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Command {
@@ -103,8 +104,7 @@ impl Stage for Command {
             "inputs",
             "inputs' names hold only letters, digits, `-` and `_`, and differ in more than case",
         )?;
-        let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
-        Invalid::unless(self.env.iter().all(is_name), "env", "`env` lists names, without values")?;
+        Probe::validate_variables(&self.env)?;
         for (key, is_set) in
             [("drops_cells", self.drops_cells), ("reorders_cells", self.reorders_cells)]
         {
@@ -119,6 +119,7 @@ impl Stage for Command {
             param: "run",
             arguments: self.possible_paths(),
             is_watched: self.record_reads,
+            python: None,
         };
         StageProperties {
             needs: self.resource_needs(),
@@ -157,6 +158,9 @@ impl Stage for Command {
             _ => scratch.new_folder("out")?,
         };
         command.env("PIPE_OUT", &out).env("PIPE_PARAMS", json!(self.params).to_string());
+        let checkpoints = std::path::absolute(job.scratch()?.join("program"))?;
+        fs_err::create_dir_all(&checkpoints)?;
+        command.env("PIPE_CHECKPOINTS", checkpoints);
         if let Some(seed) = self.seed {
             command.env("PIPE_SEED", seed.to_string());
         }

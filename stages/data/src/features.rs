@@ -171,6 +171,16 @@ impl Features {
         info: impl Into<FeatureInfo>,
         values: impl Fn(usize) -> Vec<f32> + Sync,
     ) -> Result<()> {
+        Self::try_write(job, samples, info, |row| Ok(values(row)))
+    }
+
+    /// Like [`Self::write`], where computing a row can fail.
+    pub fn try_write(
+        job: &Job,
+        samples: &Samples,
+        info: impl Into<FeatureInfo>,
+        values: impl Fn(usize) -> Result<Vec<f32>> + Sync,
+    ) -> Result<()> {
         let header = FeaturesHeader::new(job, samples.synthetic, info);
         let (layout, has_pages) = (samples.layout(), samples.has_pages());
         let encode = |rows: &[FeatureRow]| dense_columns(rows, layout, has_pages);
@@ -180,7 +190,7 @@ impl Features {
                 sample: samples.at(row),
                 lineage: samples.lineage(row),
                 page: samples.page(row).map(Name::from),
-                values: values(row),
+                values: values(row)?,
             }))
         })
     }

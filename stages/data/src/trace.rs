@@ -39,6 +39,18 @@ pub struct Facts {
     pub lineage: Lineage,
 }
 
+impl Trace {
+    /// Shifts the times so that the first cell has the time 0, since an attacker's clock starts
+    /// there. A user waits from the start of the load, so the shift is added to the trace's delay.
+    pub fn start_clock_at_first_cell(&mut self) {
+        let start_ns = self.cells[0].time_ns;
+        if start_ns != 0 {
+            self.cells.iter_mut().for_each(|cell| cell.time_ns -= start_ns);
+            self.facts.delay_ns = self.facts.delay_ns.saturating_add(start_ns);
+        }
+    }
+}
+
 impl Sample {
     /// Gives a trace its id, when it is first loaded or simulated.
     pub fn of_trace(name: &str, class: Class, cells: &[Cell]) -> Self {

@@ -5,6 +5,7 @@ mod features;
 mod load;
 #[cfg(test)]
 mod notation;
+mod python;
 mod select;
 mod survey;
 mod synthetic;
@@ -20,6 +21,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<synthetic::Synthetic>(),
         Kind::of::<select::Select>(),
         Kind::of::<defense::none::Undefended>(),
+        Kind::of::<python::defense::PythonDefense>(),
         Kind::of::<defense::tamaraw::Tamaraw>(),
         Kind::of::<defense::wtf_pad::WtfPad>(),
         Kind::of::<defense::front::Front>(),
@@ -27,6 +29,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<defense::buflo::Buflo>(),
         Kind::of::<defense::dynaflow::DynaFlow>(),
         Kind::of::<defense::maybenot::Maybenot>(),
+        Kind::of::<python::features::PythonFeatures>(),
         Kind::of::<features::sequence::Sequence>(),
         Kind::of::<features::metadata::Metadata>(),
         Kind::of::<features::counts::Counts>(),

@@ -60,7 +60,8 @@ impl Copies {
         Traces::write_with_layout(job, rows.layout(), rows.len(), |row| Ok(rows.undefended(row)))
     }
 
-    fn rows(&self, input: Traces) -> Result<OutputRows> {
+    /// The rows that a defense with these copies makes of `input`.
+    pub fn rows(&self, input: Traces) -> Result<OutputRows> {
         let last_copy = (0..input.samples.len()).map(|row| input.samples.copy(row)).max();
         let input_copies = last_copy.unwrap_or(0).saturating_add(1);
         input_copies.checked_mul(self.copies).context("there are too many copies to number")?;
@@ -70,7 +71,7 @@ impl Copies {
 
 /// The rows of a defense's output: one pass over the whole input after another. The first pass
 /// therefore gives exactly the output that there would be without copies.
-struct OutputRows {
+pub struct OutputRows {
     input: Traces,
     /// The number of copies in the input, which has several if an earlier defense made them. Each
     /// pass numbers its copies on from those of the pass before.
@@ -79,18 +80,23 @@ struct OutputRows {
 }
 
 impl OutputRows {
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.input.samples.len() * self.passes as usize
     }
 
-    fn layout(&self) -> SampleLayout {
+    pub fn layout(&self) -> SampleLayout {
         let mut layout = self.input.samples.layout();
         layout.is_derived |= self.passes > 1;
         layout
     }
 
+    /// The input, and its row from which a row of the output is made.
+    pub fn input_row(&self, row: usize) -> (&Traces, usize) {
+        (&self.input, row % self.input.samples.len())
+    }
+
     /// The trace in a row of the output, with its id and lineage but not yet defended.
-    fn undefended(&self, row: usize) -> Trace {
+    pub fn undefended(&self, row: usize) -> Trace {
         let pass = (row / self.input.samples.len()) as u32;
         let mut trace = self.input.trace(row % self.input.samples.len());
         let copy = pass * self.input_copies + trace.facts.lineage.copy;

@@ -5,7 +5,7 @@
 //! returns.
 
 pub mod buflo;
-mod copies;
+pub mod copies;
 pub mod dynaflow;
 pub mod front;
 pub mod maybenot;

@@ -1,0 +1,1 @@
+"""What all kinds of Python stage share: loading the user's code, and talking to pipe."""

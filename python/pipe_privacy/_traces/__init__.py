@@ -1,0 +1,1 @@
+"""Traces, and the stages that call a function on each."""
