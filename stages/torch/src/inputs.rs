@@ -102,7 +102,7 @@ pub struct InputRows {
     /// A copy on the GPU. Without one, each batch is read from the mapped file.
     on_device: Option<DeviceRows>,
     /// The device that batches are wanted on.
-    device: Device,
+    pub device: Device,
 }
 
 impl InputRows {

@@ -43,7 +43,7 @@ use pipe_neural::{Device, Precision};
 use serde_json::Value;
 
 use hardware::Hardware;
-use network::Architecture;
+use train::Trainable;
 
 /// How the worker runs the nodes of one kind.
 struct Runner {
@@ -51,11 +51,8 @@ struct Runner {
     run: fn(Value, &Job) -> Result<()>,
 }
 
-fn runner<A: Architecture>() -> Runner {
-    Runner {
-        kind: A::KIND,
-        run: |params, job| train::run::<A>(&serde_json::from_value(params)?, job),
-    }
+fn runner<N: Trainable>() -> Runner {
+    Runner { kind: N::KIND, run: |params, job| serde_json::from_value::<N>(params)?.run_node(job) }
 }
 
 /// The `main` of the worker. `digests` lists the digest of each network's code.

@@ -1,35 +1,30 @@
-//! The format of a checkpoint: the history as one line of JSON, and then the raw 32-bit floats of
-//! each tensor. The reader knows their shapes, since it runs the same node.
+//! The format of a checkpoint: the history as one line of JSON, and then the trainer's state.
 
 use anyhow::{Context, Result};
-use tch::{Kind, Tensor};
 
+use super::backend::Trainer;
 use super::history::EpochRecord;
 
-pub fn encode(history: &[EpochRecord], tensors: &[Tensor]) -> Result<Vec<u8>> {
-    let mut bytes = serde_json::to_vec(history)?;
-    bytes.push(b'\n');
-    for tensor in tensors {
-        let start = bytes.len();
-        bytes.resize(start + size_in_bytes(tensor), 0);
-        tensor.f_copy_data_u8(&mut bytes[start..], tensor.numel())?;
-    }
-    Ok(bytes)
+/// How far a training has come, apart from what its trainer holds.
+pub struct Checkpoint<Weights> {
+    pub history: Vec<EpochRecord>,
+    /// The weights that would be the model if training ended now.
+    pub kept: Weights,
 }
 
-/// Overwrites `tensors` with the checkpoint's, and returns its history.
-pub fn decode(bytes: &[u8], tensors: &mut [Tensor]) -> Result<Vec<EpochRecord>> {
-    let line_end = bytes.iter().position(|&byte| byte == b'\n');
-    let line_end = line_end.context("the checkpoint has no history")?;
-    let mut rest = &bytes[line_end + 1..];
-    for tensor in tensors {
-        let data =
-            rest.split_off(..size_in_bytes(tensor)).context("the checkpoint is too short")?;
-        tensor.f_copy_(&Tensor::f_from_data_size(data, &tensor.size(), Kind::Float)?)?;
+impl<Weights> Checkpoint<Weights> {
+    pub fn encode(&self, trainer: &impl Trainer<Weights>) -> Result<Vec<u8>> {
+        let mut bytes = serde_json::to_vec(&self.history)?;
+        bytes.push(b'\n');
+        trainer.write_state(&self.kept, &mut bytes)?;
+        Ok(bytes)
     }
-    Ok(serde_json::from_slice(&bytes[..line_end])?)
-}
 
-fn size_in_bytes(tensor: &Tensor) -> usize {
-    tensor.numel() * size_of::<f32>()
+    /// Reads a checkpoint, and has `trainer` go on from it.
+    pub fn decode(bytes: &[u8], trainer: &mut impl Trainer<Weights>) -> Result<Self> {
+        let line_end = bytes.iter().position(|&byte| byte == b'\n');
+        let line_end = line_end.context("the checkpoint has no history")?;
+        let history = serde_json::from_slice(&bytes[..line_end])?;
+        Ok(Self { history, kept: trainer.read_state(&bytes[line_end + 1..])? })
+    }
 }

@@ -5,33 +5,33 @@
 //! generator is seeded anew from the number, which also chooses the copy of each trace, and the
 //! scheduler is rebuilt from the history.
 
-use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use pipe_data::{CopyRotation, Rng};
 use pipe_engine::Job;
 use rand::RngExt;
 use rand::seq::SliceRandom;
-use tch::Tensor;
+use tch::Kind;
 
-use super::checkpoint;
+use super::backend::{Backend, Epoch, Trainer};
+use super::checkpoint::Checkpoint;
 use super::history::EpochRecord;
-use super::model::Model;
-use super::step::Trainer;
-use crate::optimizer::StepCoefficients;
-use crate::parameters::Weights;
 use crate::plan::{Scheduler, TrainingPlan};
 
 /// How many training batches batch norm's statistics are measured on for the final model.
 const MEASURED_BATCHES: usize = 64;
 
+/// How many rows' probabilities are held in memory at a time.
+pub const PREDICTED_AT_ONCE: usize = 1 << 14;
+
 /// The steps of the progress bar for each problem.
 const TICKS_PER_PROBLEM: usize = 10_000;
 
 /// The training of one problem's model.
-pub struct Training<'a> {
-    pub model: &'a Model,
+pub struct Training<'a, B> {
+    pub backend: &'a B,
     pub plan: &'a TrainingPlan,
     /// The training rows of each epoch, which has one copy of each trace.
     pub rotation: &'a CopyRotation,
@@ -46,90 +46,87 @@ pub struct Training<'a> {
 }
 
 /// The result of a training.
-pub struct Fitted {
+pub struct Fitted<Weights> {
     /// The weights that the plan keeps.
     pub weights: Weights,
     pub history: Vec<EpochRecord>,
 }
 
-impl Training<'_> {
+impl<B: Backend> Training<'_, B> {
     /// Trains from the `initial` weights, or from the checkpoint of an earlier attempt.
-    pub fn fit(&self, initial: Weights) -> Result<Fitted> {
-        let Self { model, plan, job, .. } = *self;
-        let mut trainer = Trainer::new(model, plan, initial);
+    pub fn fit(&self, initial: B::Weights) -> Result<Fitted<B::Weights>> {
+        let Self { backend, plan, job, .. } = *self;
+        let mut trainer = backend.trainer(plan, initial)?;
         let mut scheduler = Scheduler::new(plan);
-        let (mut kept, mut history) = (trainer.copy_of_weights(), Vec::new());
+        let mut so_far = Checkpoint { history: Vec::new(), kept: trainer.copy_of_weights()? };
         let mut has_stopped = false;
 
         let checkpoint_name = format!("problem-{}", self.position);
         if let Some(bytes) = job.checkpoint(&checkpoint_name) {
-            history = checkpoint::decode(&bytes, &mut trainer.checkpoint_tensors(&kept))?;
-            for record in &history {
+            so_far = Checkpoint::decode(&bytes, &mut trainer)?;
+            for record in &so_far.history {
                 has_stopped = scheduler.end_epoch(record.validation_score).stop;
             }
-            job.milestone(format!("resuming after epoch {}", history.len()));
+            job.milestone(format!("resuming after epoch {}", so_far.history.len()));
         }
 
-        while !has_stopped && history.len() < plan.epochs {
+        while !has_stopped && so_far.history.len() < plan.epochs {
             let started = Instant::now();
-            let mut record = self.train_epoch(history.len(), &mut trainer, &scheduler)?;
-            let weights = trainer.copy_of_weights();
-            record.validation_score = self.validate(&weights);
+            let mut record = self.train_epoch(so_far.history.len(), &mut trainer, &scheduler)?;
+            let mut weights = trainer.copy_of_weights()?;
+            record.validation_score = self.validate(&mut weights)?;
             record.seconds = started.elapsed().as_secs_f64();
 
             let verdict = scheduler.end_epoch(record.validation_score);
             has_stopped = verdict.stop;
             if verdict.keep_weights {
-                kept = weights;
+                so_far.kept = weights;
             }
             let summary = self.summary(&record);
-            history.push(record);
-            let bytes = checkpoint::encode(&history, &trainer.checkpoint_tensors(&kept))?;
-            job.save_checkpoint(&checkpoint_name, &bytes)?;
+            so_far.history.push(record);
+            job.save_checkpoint(&checkpoint_name, &so_far.encode(&trainer)?)?;
             job.milestone(summary);
         }
-        self.measure_statistics(&kept, MEASURED_BATCHES);
-        Ok(Fitted { weights: kept, history })
+        let Checkpoint { history, kept: mut weights } = so_far;
+        self.measure_statistics(&mut weights, MEASURED_BATCHES)?;
+        Ok(Fitted { weights, history })
     }
 
     /// Takes the steps of the epoch at `index`, counted from 0. Its record has no validation yet.
     fn train_epoch(
         &self,
         index: usize,
-        trainer: &mut Trainer,
+        trainer: &mut impl Trainer<B::Weights>,
         scheduler: &Scheduler,
     ) -> Result<EpochRecord> {
-        let Self { model, plan, .. } = *self;
+        let Self { backend, plan, .. } = *self;
         let (epoch, started) = (index + 1, Instant::now());
         let mut rng = (self.rng)(&format!("epoch {epoch}"));
-        tch::manual_seed(rng.random_range(0..i64::MAX));
-        let mut order = self.rotation.rows(index);
+        let seed = rng.random_range(0..i64::MAX);
+        let mut rows = self.rotation.rows(index);
         if plan.reshuffle {
-            order.shuffle(&mut rng);
+            rows.shuffle(&mut rng);
         }
+        let first_step = index * plan.batches.len();
+        let steps = first_step..first_step + plan.batches.len();
+        let settings = steps.map(|step| scheduler.settings(step)).collect_vec();
 
-        // All that the epoch needs goes to the device at once, so that no step waits for the host.
-        let rows = model.row_tensor(&order);
-        let steps = index * plan.batches.len()..epoch * plan.batches.len();
-        let settings = steps.clone().map(|step| scheduler.settings(step));
-        let device = model.hardware.device;
-        let coefficients =
-            StepCoefficients::of_steps(plan.optimizer, steps.start, settings, device);
-        let learning_rate = scheduler.settings(steps.start).learning_rate;
-
-        for ((step, batch), coefficients) in steps.zip(&plan.batches).zip(&coefficients) {
-            self.show_progress(step);
-            let next_batch = batch.end..order.len().min(batch.end + batch.len());
-            model.prefetch(&order[next_batch]);
-            trainer.step(&slice(&rows, batch), coefficients)?;
-        }
+        let before_step = |position: usize| {
+            self.show_progress(first_step + position);
+            if let Some(next_batch) = plan.batches.get(position + 1) {
+                for input in backend.inputs() {
+                    input.prefetch(&rows[next_batch.clone()]);
+                }
+            }
+        };
+        let decided = Epoch { seed, rows: &rows, first_step, settings: &settings };
         let traces = plan.rows_per_epoch() as f64;
-        let loss = trainer.take_loss_sum() / traces;
+        let loss = trainer.train_epoch(&decided, &before_step)? / traces;
         ensure!(loss.is_finite(), "training diverged in epoch {epoch}; lower `learning_rate`");
         let seconds = started.elapsed().as_secs_f64();
         Ok(EpochRecord {
             epoch,
-            learning_rate,
+            learning_rate: settings[0].learning_rate,
             loss,
             validation_score: None,
             traces_per_second: traces / seconds,
@@ -137,25 +134,35 @@ impl Training<'_> {
         })
     }
 
-    /// The score of `weights` on the validation rows, if there are any.
-    fn validate(&self, weights: &Weights) -> Option<f64> {
+    /// The objective's mean score for `weights` on the validation rows, if there are any.
+    fn validate(&self, weights: &mut B::Weights) -> Result<Option<f64>> {
         if self.validation.is_empty() {
-            return None;
+            return Ok(None);
         }
         // This is paid in every epoch, so it makes do with an eighth of an epoch's batches.
         let batches = (self.plan.batches.len() / 8).clamp(4, MEASURED_BATCHES / 2);
-        self.measure_statistics(weights, batches);
-        Some(self.model.score(weights, &self.model.row_tensor(self.validation)))
+        self.measure_statistics(weights, batches)?;
+
+        let objective = self.backend.objective();
+        let mut sum = 0.0;
+        for rows in self.validation.chunks(PREDICTED_AT_ONCE) {
+            let probabilities = self.backend.test(weights, rows)?.probabilities;
+            let targets = objective.targets(&self.backend.row_tensor(rows));
+            let scores = objective.row_scores(&probabilities, &targets.to(probabilities.device()));
+            sum += scores.sum(Kind::Double).double_value(&[]);
+        }
+        Ok(Some(sum / self.validation.len() as f64))
     }
 
     /// Measures batch norm's statistics for `weights` on at most `count` batches of training rows.
     /// They are of copy 0, whatever the epoch.
-    fn measure_statistics(&self, weights: &Weights, count: usize) {
-        let rows = self.model.row_tensor(&self.rotation.rows(0));
+    fn measure_statistics(&self, weights: &mut B::Weights, count: usize) -> Result<()> {
+        let rows = self.rotation.rows(0);
         let batches = &self.plan.batches;
         // A short last batch would count as much as a full one, so it is left out.
         let full = batches.iter().filter(|batch| batch.len() >= batches[0].len());
-        self.model.measure_statistics(weights, full.take(count).map(|batch| slice(&rows, batch)));
+        let measured = full.take(count).map(|batch| &rows[batch.clone()]).collect_vec();
+        self.backend.measure_statistics(weights, &measured)
     }
 
     fn show_progress(&self, step: usize) {
@@ -169,13 +176,8 @@ impl Training<'_> {
         let EpochRecord { epoch, loss, .. } = record;
         let mut line = format!("epoch {epoch}/{}, loss {loss:.3}", self.plan.epochs);
         if let Some(score) = record.validation_score {
-            line += &format!(", validation {} {score:.3}", self.model.objective.score_name());
+            line += &format!(", validation {} {score:.3}", self.backend.objective().score_name());
         }
         line
     }
-}
-
-/// One batch of an epoch's `rows`.
-fn slice(rows: &Tensor, batch: &Range<usize>) -> Tensor {
-    rows.narrow(0, batch.start as i64, batch.len() as i64)
 }

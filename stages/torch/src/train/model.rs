@@ -1,18 +1,16 @@
-//! A network together with its inputs and its objective, which is what training and testing share.
+//! A built-in network together with its inputs and its objective.
 
 use anyhow::Result;
 use pipe_engine::machine;
-use tch::{Device, Kind, Tensor};
+use tch::{Device, Tensor};
 
+use super::backend::TestOutputs;
 use crate::hardware::Hardware;
 use crate::inputs::InputRows;
 use crate::network::Network;
 use crate::objective::Objective;
 use crate::parameters::{WeightLayout, Weights};
 use crate::pass::{ForwardPass, Mode};
-
-/// How many rows' probabilities are held in memory at a time.
-pub const PREDICTED_AT_ONCE: usize = 1 << 14;
 
 /// Below so many multiplications in a step, threads spend longer synchronising than working.
 const MULTIPLICATIONS_WORTH_THREADS: i64 = 1 << 23;
@@ -28,21 +26,7 @@ pub struct Model {
     pub row_device: Device,
 }
 
-/// What a network computes for some rows in testing.
-pub struct TestOutputs {
-    /// The probabilities, as `[rows, classes]`.
-    pub probabilities: Tensor,
-    /// The last hidden layer, as `[rows, width]`, or the logits of a network that records none.
-    pub embeddings: Tensor,
-}
-
 impl Model {
-    /// A list of rows as the other methods take it.
-    pub fn row_tensor(&self, rows: &[u32]) -> Tensor {
-        let rows: Vec<_> = rows.iter().map(|&row| i64::from(row)).collect();
-        Tensor::from_slice(&rows).to(self.row_device)
-    }
-
     fn has_convolutions(&self) -> bool {
         self.network.activations_per_cell() > 0.0
     }
@@ -70,13 +54,6 @@ impl Model {
         machine().ensure_memory(activation_bytes + parameter_bytes, "lower `batch_size` or `width`")
     }
 
-    /// Starts to read from the disk the rows of a later batch.
-    pub fn prefetch(&self, rows: &[u32]) {
-        for input in &self.inputs {
-            input.prefetch(rows);
-        }
-    }
-
     /// These rows of each input, on the network's device.
     pub fn batch(&self, rows: &Tensor) -> Vec<Tensor> {
         self.inputs.iter().map(|input| input.batch(rows)).collect()
@@ -88,18 +65,15 @@ impl Model {
     }
 
     /// Sets batch norm's statistics in `weights` to their mean over these batches of rows.
-    ///
-    /// The usual running mean would lag behind the weights, by enough to cost DF up to ten points
-    /// of accuracy after ten epochs.
-    pub fn measure_statistics(&self, weights: &Weights, batches: impl Iterator<Item = Tensor>) {
+    pub fn average_statistics(&self, weights: &Weights, batches: &[Tensor]) {
         let pass = ForwardPass::new(&self.layout, weights, self.hardware, Mode::MeasureStatistics);
         for rows in batches {
-            let _ = self.network.forward(&pass, &self.batch(&rows));
+            let _ = self.network.forward(&pass, &self.batch(rows));
         }
     }
 
     /// Applies the network to at least one row.
-    pub fn test(&self, weights: &Weights, rows: &Tensor) -> TestOutputs {
+    pub fn test_outputs(&self, weights: &Weights, rows: &Tensor) -> TestOutputs {
         let pass = ForwardPass::new(&self.layout, weights, self.hardware, Mode::Test);
         // A GPU is fastest when it has much to do. On a CPU, 64 rows are enough to pay for the
         // blank trace and for laying out the convolutions' weights, which each batch needs once.
@@ -122,16 +96,5 @@ impl Model {
             probabilities: self.objective.probabilities(&Tensor::cat(&logits, 0)),
             embeddings: Tensor::cat(&embeddings, 0),
         }
-    }
-
-    /// The objective's mean score over these rows.
-    pub fn score(&self, weights: &Weights, rows: &Tensor) -> f64 {
-        let mut sum = 0.0;
-        for rows in rows.split(PREDICTED_AT_ONCE as i64, 0) {
-            let probabilities = self.test(weights, &rows).probabilities;
-            let scores = self.objective.row_scores(&probabilities, &self.targets(&rows));
-            sum += scores.sum(Kind::Double).double_value(&[]);
-        }
-        sum / rows.size()[0] as f64
     }
 }

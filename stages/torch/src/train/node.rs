@@ -4,55 +4,47 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use itertools::Itertools;
 use pipe_data::{Metrics, ModelOrigin, Prediction, Solution, Split, TrainingTask};
 use pipe_engine::{Artifact, Job};
 use pipe_neural::AsStage;
 use tch::Device;
 
-use super::fit::{Fitted, Training};
+use super::backend::{Backend, Trainable};
+use super::fit::{Fitted, PREDICTED_AT_ONCE, Training};
 use super::history::{self, EpochRecord};
-use super::model::{Model, PREDICTED_AT_ONCE};
 use super::saved;
 use super::start_from::{Parent, Transfer};
-use crate::hardware::Hardware;
-use crate::inputs::InputRows;
-use crate::network::Architecture;
 use crate::objective::{LabelSets, Objective, OneLabel};
-use crate::parameters::{WeightLayout, Weights};
 use crate::plan::TrainingPlan;
-use crate::shim;
 
-/// Runs the node of `stage`, and writes its output.
-pub fn run<A: Architecture>(stage: &A, job: &Job) -> Result<()> {
-    let hardware = Hardware::set_up(stage.training(), job)?;
+/// The weights of the networks of the stage `N`.
+type WeightsOf<N> = <<N as Trainable>::Backend as Backend>::Weights;
+
+/// Runs the node of `stage`, and writes its output. `open_backend` must open the task's features.
+pub fn run<N: Trainable>(
+    stage: &N,
+    job: &Job,
+    open_backend: impl FnOnce(&mut TrainingTask) -> Result<N::Backend>,
+) -> Result<()> {
     let mut task = TrainingTask::accepting_label_sets(&stage.training().fitting, job)?;
-    let open_parent = |edge| Parent::open::<A>(edge, job.recipe(), &mut task);
+    let open_parent = |edge| Parent::open::<N>(edge, job.recipe(), &mut task);
     let parent = stage.training().start_from.as_ref().map(open_parent);
     let parent = parent.transpose().context("`start_from`")?;
-    let mut inputs = InputRows::open(&stage.inputs(), &mut task, hardware.device)?;
+    let backend = open_backend(&mut task)?;
 
-    let dimensions = inputs.iter().map(|input| input.dimensions.clone()).collect_vec();
-    let mut layout = WeightLayout::default();
-    let classes = task.classes.len() as i64;
-    let network = stage.build(&mut layout, &dimensions, classes)?;
     let mut start = None;
     if let Some(parent) = parent {
+        let shapes_for = |classes| stage.weight_shapes(&backend, classes);
         let class_positions = parent.positions_of(&task.classes);
-        let transfer = Transfer::new(stage, &dimensions, classes, class_positions)?;
+        let transfer = Transfer::new(shapes_for, task.classes.len() as i64, class_positions)?;
         job.stat("new_last_layer", transfer.has_new_last_layer());
         start = Some((parent, transfer));
     }
-    let row_device = place_rows(&mut inputs, &task, hardware.device, job)?;
-    let objective = choose_objective(&task, job, row_device)?;
-    job.stat("parameters", layout.parameter_count());
-
-    let model = Model { network, layout, inputs, objective, hardware, row_device };
     let mut node = NetworkNode {
         stage,
         job,
         task: &task,
-        model,
+        backend,
         start,
         histories: Vec::new(),
         testing_seconds: 0.0,
@@ -65,7 +57,11 @@ pub fn run<A: Architecture>(stage: &A, job: &Job) -> Result<()> {
 
 /// The objective for the labels that the models train on. A stored model keeps the output
 /// activation that it was trained with, whatever the rows that it is applied to have.
-fn choose_objective(task: &TrainingTask, job: &Job, device: Device) -> Result<Box<dyn Objective>> {
+pub fn choose_objective(
+    task: &TrainingTask,
+    job: &Job,
+    device: Device,
+) -> Result<Box<dyn Objective>> {
     let is_for_sets = match job.reused() {
         Some(stored) => Split::open(stored)?.samples.has_label_sets(),
         None => task.label_sets.is_some(),
@@ -78,37 +74,12 @@ fn choose_objective(task: &TrainingTask, job: &Job, device: Device) -> Result<Bo
     Ok(Box::new(LabelSets::new(sets, task.classes.len(), device)))
 }
 
-/// Copies the rows to the GPU, if `device` is one and they take at most half of its free memory.
-/// Returns the device that the rows are on.
-fn place_rows(
-    inputs: &mut [InputRows],
-    task: &TrainingTask,
-    device: Device,
-    job: &Job,
-) -> Result<Device> {
-    if !device.is_cuda() {
-        return Ok(device);
-    }
-    let is_used = task.split.used();
-    let used_rows = || is_used.iter().positions(|&is_used| is_used);
-    let values: usize = inputs.iter().map(|input| input.count_values(used_rows())).sum();
-    let fits = 2 * size_of::<f32>() * values < shim::free_gpu_memory()?;
-    job.stat("rows_on_device", fits);
-    if !fits {
-        return Ok(Device::Cpu);
-    }
-    for input in inputs {
-        input.copy_to_device(&is_used);
-    }
-    Ok(device)
-}
-
 /// A node while it goes through its problems.
-struct NetworkNode<'a, A> {
-    stage: &'a A,
+struct NetworkNode<'a, N: Trainable> {
+    stage: &'a N,
     job: &'a Job<'a>,
     task: &'a TrainingTask<'a>,
-    model: Model,
+    backend: N::Backend,
     /// The models of `start_from`, and how their weights are taken over.
     start: Option<(Parent, Transfer)>,
     /// The epochs of each model that has been trained so far.
@@ -116,18 +87,18 @@ struct NetworkNode<'a, A> {
     testing_seconds: f64,
 }
 
-impl<A: Architecture> NetworkNode<'_, A> {
+impl<N: Trainable> NetworkNode<'_, N> {
     /// Gets the model of the problem at `position`, and predicts with it.
     fn solve(&mut self, position: usize) -> Result<Solution> {
         let mut findings = Metrics::new(false);
         let weights = match self.task.origin(position) {
-            ModelOrigin::Stored(file) => saved::restore(&mut self.model, &file)?,
+            ModelOrigin::Stored(file) => saved::restore(&mut self.backend, &file)?,
             ModelOrigin::Fitted(file) => {
                 let Fitted { weights, history } = self.train(position)?;
                 if let Some(file) = file {
-                    saved::save(&self.model, &weights, &file)?;
+                    saved::save(&self.backend, &weights, &file)?;
                 }
-                history::add_curve(&mut findings, &history, self.model.objective.score_name());
+                history::add_curve(&mut findings, &history, self.backend.objective().score_name());
                 self.histories.push(history);
                 weights
             }
@@ -139,33 +110,31 @@ impl<A: Architecture> NetworkNode<'_, A> {
         Ok((predictions, findings))
     }
 
-    fn train(&mut self, position: usize) -> Result<Fitted> {
+    fn train(&mut self, position: usize) -> Result<Fitted<WeightsOf<N>>> {
         let (params, problems) = (self.stage.training(), &self.task.split.problems);
         let problem = &problems[position];
         let rotation = self.task.copy_rotation(&problem.train);
         let first_copies = rotation.rows(0);
         let has_validation = !problem.validation.is_empty();
-        let plan =
-            TrainingPlan::new(params, self.stage.paper_plan(), rotation.len(), has_validation)?;
+        let plan = TrainingPlan::new(params, self.stage.plan(), rotation.len(), has_validation)?;
         let first_batch = &first_copies[plan.batches[0].clone()];
-        self.model.limit_threads(first_batch.len());
-        self.model.ensure_room_for_step(first_batch)?;
+        self.backend.prepare_for_steps(self.task, first_batch)?;
 
-        let rng = |purpose: &str| params.random.rng::<AsStage<A>>(&format!("{position} {purpose}"));
-        let initial = self.model.layout.init(&mut rng("weights"), self.model.hardware.device);
+        let rng = |purpose: &str| params.random.rng::<AsStage<N>>(&format!("{position} {purpose}"));
+        let initial = self.backend.initial_weights(&mut rng("weights"))?;
         if let Some((parent, transfer)) = &self.start {
             let saved = parent.model(position)?;
-            transfer.apply(&saved, &self.model.layout, &initial).context("`start_from`")?;
+            transfer.apply(&saved, self.backend.named(&initial)).context("`start_from`")?;
             // The parent's weights suit columns that are standardised as its own were.
-            saved.restore_standardisation(&mut self.model)?;
+            saved.restore_standardisation(self.backend.inputs_mut())?;
         } else {
-            let train = self.model.row_tensor(&first_copies);
-            for input in &mut self.model.inputs {
+            let train = self.backend.row_tensor(&first_copies);
+            for input in self.backend.inputs_mut() {
                 input.fit_standardisation(&train);
             }
         }
         let training = Training {
-            model: &self.model,
+            backend: &self.backend,
             plan: &plan,
             rotation: &rotation,
             validation: &problem.validation,
@@ -178,10 +147,10 @@ impl<A: Architecture> NetworkNode<'_, A> {
     }
 
     /// The predictions for `rows`, in the form in which they will be stored.
-    fn predict(&self, weights: &Weights, rows: &[u32]) -> Result<Vec<Prediction<'static>>> {
+    fn predict(&self, weights: &WeightsOf<N>, rows: &[u32]) -> Result<Vec<Prediction<'static>>> {
         let mut predictions = Vec::new();
         for rows in rows.chunks(PREDICTED_AT_ONCE) {
-            let outputs = self.model.test(weights, &self.model.row_tensor(rows));
+            let outputs = self.backend.test(weights, rows)?;
             let probabilities = Vec::<f32>::try_from(outputs.probabilities.flatten(0, 1))?;
             let first = predictions.len();
             for (&row, of_row) in rows.iter().zip(probabilities.chunks(self.task.classes.len())) {

@@ -6,22 +6,21 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use tch::Tensor;
 
-use super::model::Model;
+use super::backend::Backend;
 use crate::inputs::{InputRows, Standardisation};
-use crate::parameters::Weights;
 
 /// The name in the file of the `mean` or the `deviation` of an input.
 fn standardisation_name(input: &InputRows, part: &str) -> String {
     format!("scale.{}.{part}", input.key)
 }
 
-/// Writes `weights` and the model's present standardisation to a file.
-pub fn save(model: &Model, weights: &Weights, path: &Path) -> Result<()> {
+/// Writes `weights` and the backend's present standardisation to a file.
+pub fn save<B: Backend>(backend: &B, weights: &B::Weights, path: &Path) -> Result<()> {
     let mut tensors = Vec::new();
-    for (name, view) in model.layout.named(weights) {
+    for (name, view) in backend.named(weights) {
         tensors.push((name.to_owned(), view.contiguous()));
     }
-    for input in &model.inputs {
+    for input in backend.inputs() {
         if let Some(Standardisation { mean, deviation }) = &input.standardisation {
             tensors.push((standardisation_name(input, "mean"), mean.shallow_clone()));
             tensors.push((standardisation_name(input, "deviation"), deviation.shallow_clone()));
@@ -30,12 +29,12 @@ pub fn save(model: &Model, weights: &Weights, path: &Path) -> Result<()> {
     Ok(Tensor::write_safetensors(&tensors, path)?)
 }
 
-/// Gives `model` the standardisation in a file, and returns the file's weights.
-pub fn restore(model: &mut Model, path: &Path) -> Result<Weights> {
+/// Gives `backend` the standardisation in a file, and returns the file's weights.
+pub fn restore<B: Backend>(backend: &mut B, path: &Path) -> Result<B::Weights> {
     let saved = SavedModel::read(path)?;
-    saved.restore_standardisation(model)?;
-    let weights = model.layout.zeros(model.hardware.device);
-    for (name, view) in model.layout.named(&weights) {
+    saved.restore_standardisation(backend.inputs_mut())?;
+    let weights = backend.blank_weights()?;
+    for (name, view) in backend.named(&weights) {
         overwrite(name, view, saved.tensor(name)?)?;
     }
     Ok(weights)
@@ -60,10 +59,10 @@ impl SavedModel {
         self.0.get(name).with_context(|| format!("the model lacks {name}"))
     }
 
-    /// Has `model` standardise its inputs as the saved model did.
-    pub fn restore_standardisation(&self, model: &mut Model) -> Result<()> {
-        let device = model.hardware.device;
-        for input in model.inputs.iter_mut().filter(|input| input.is_standardised()) {
+    /// Has `inputs` standardised as the saved model's were.
+    pub fn restore_standardisation(&self, inputs: &mut [InputRows]) -> Result<()> {
+        for input in inputs.iter_mut().filter(|input| input.is_standardised()) {
+            let device = input.device;
             let mean = self.tensor(&standardisation_name(input, "mean"))?.to(device);
             let deviation = self.tensor(&standardisation_name(input, "deviation"))?.to(device);
             input.standardisation = Some(Standardisation { mean, deviation });

@@ -14,12 +14,11 @@ use pipe_data::{
     Class, ModelCard, Name, Predictions, Pretraining, Problem, Samples, Split, TrainingTask,
 };
 use pipe_engine::{Artifact, Input, Recipe};
-use tch::{Device, Tensor};
+use pipe_neural::NetworkStage;
+use tch::Tensor;
 
+use super::backend::WeightShapes;
 use super::saved::{SavedModel, overwrite};
-use crate::inputs::Dimensions;
-use crate::network::Architecture;
-use crate::parameters::{WeightLayout, Weights};
 
 /// The models that a node's problems start from.
 pub struct Parent {
@@ -32,13 +31,13 @@ pub struct Parent {
 impl Parent {
     /// Checks that the node of this `recipe` may start from the models at `edge`, and tells `task`
     /// that it does. The task checks the features when it opens them, which must come afterwards.
-    pub fn open<A: Architecture>(
+    pub fn open<N: NetworkStage>(
         edge: &Input<Predictions>,
         recipe: &Recipe,
         task: &mut TrainingTask,
     ) -> Result<Self> {
         let card = ModelCard::open(edge.folder())?;
-        ensure_same_architecture(&card.recipe, recipe, A::ARCHITECTURE)?;
+        ensure_same_architecture(&card.recipe, recipe, N::ARCHITECTURE)?;
         let split = Split::open(edge.folder())?;
         let positions = pair_problems(&split, &task.split)?;
 
@@ -155,22 +154,15 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// A transfer into the network of `stage` for these inputs and so many classes.
+    /// A transfer into a network with so many classes. `shapes_for` builds it for any number.
     ///
     /// The last layer is whatever changes its shape with the number of classes. Building the
     /// network a second time with one class more shows that, so no network has to declare it.
     pub fn new(
-        stage: &impl Architecture,
-        inputs: &[Dimensions],
+        shapes_for: impl Fn(i64) -> Result<WeightShapes>,
         classes: i64,
         class_positions: Option<Vec<i64>>,
     ) -> Result<Self> {
-        let shapes_for = |classes| -> Result<HashMap<String, Vec<i64>>> {
-            let mut layout = WeightLayout::default();
-            stage.build(&mut layout, inputs, classes)?;
-            let named = layout.named(&layout.zeros(Device::Cpu));
-            Ok(named.into_iter().map(|(name, view)| (name.to_owned(), view.size())).collect())
-        };
         let with_one_more = shapes_for(classes + 1)?;
         let mut last_layer = HashMap::new();
         for (name, shape) in shapes_for(classes)? {
@@ -187,14 +179,9 @@ impl Transfer {
         self.class_positions.is_none()
     }
 
-    /// Overwrites the initial `weights` with those of `parent`.
-    pub fn apply(
-        &self,
-        parent: &SavedModel,
-        layout: &WeightLayout,
-        weights: &Weights,
-    ) -> Result<()> {
-        for (name, view) in layout.named(weights) {
+    /// Overwrites the initial `weights`, which are views by name, with those of `parent`.
+    pub fn apply(&self, parent: &SavedModel, weights: Vec<(&str, Tensor)>) -> Result<()> {
+        for (name, view) in weights {
             let saved = parent.tensor(name)?;
             match (self.last_layer.get(name), &self.class_positions) {
                 (None, _) => overwrite(name, view, saved)?,
@@ -215,7 +202,13 @@ mod tests {
     use rand::SeedableRng;
     use serde_json::json;
 
+    use tch::Device;
+
     use super::*;
+    use crate::inputs::Dimensions;
+    use crate::network::Architecture;
+    use crate::parameters::{WeightLayout, Weights};
+    use crate::train::built_in::weight_shapes;
 
     /// RF's last layer is a convolution with a batch norm, whose statistics go by class too.
     #[test]
@@ -235,9 +228,10 @@ mod tests {
         let parent = SavedModel::read(file.path()).unwrap();
 
         for class_positions in [Some(vec![2, 0, 1]), None] {
-            let transfer = Transfer::new(&stage, &inputs, 3, class_positions).unwrap();
+            let shapes_for = |classes| weight_shapes(&stage, &inputs, classes);
+            let transfer = Transfer::new(shapes_for, 3, class_positions).unwrap();
             let weights = initial();
-            transfer.apply(&parent, &layout, &weights).unwrap();
+            transfer.apply(&parent, layout.named(&weights)).unwrap();
             for ((name, ours), (_, fresh)) in
                 layout.named(&weights).into_iter().zip(layout.named(&initial()))
             {

@@ -1,4 +1,4 @@
-//! One step of training.
+//! One step of a built-in network's training.
 //!
 //! On a GPU, launching a step's hundreds of small kernels one by one takes longer than running
 //! them. So the step is recorded once as a CUDA graph and then replayed. A replay reads and writes
@@ -6,10 +6,11 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tch::{Kind, Tensor};
 
 use super::augment::augment;
+use super::backend::{Backend, Epoch, Trainer};
 use super::model::Model;
 use crate::optimizer::{Optimizer, StepCoefficients, clip_norm};
 use crate::parameters::Weights;
@@ -21,7 +22,7 @@ use crate::shim::CudaGraph;
 const WARM_UP_STEPS: usize = 2;
 
 /// Takes training steps, and holds the weights and the optimiser that they change.
-pub struct Trainer<'a> {
+pub struct BuiltInTrainer<'a> {
     /// There is a slot for each batch size, since a recording has its shapes built in.
     slots: HashMap<i64, BatchSlot>,
     state: TrainingState<'a>,
@@ -45,7 +46,7 @@ struct TrainingState<'a> {
     loss_sum: Tensor,
 }
 
-impl<'a> Trainer<'a> {
+impl<'a> BuiltInTrainer<'a> {
     /// A trainer that starts from `weights`.
     pub fn new(model: &'a Model, plan: &'a TrainingPlan, weights: Weights) -> Self {
         let (device, trained_count) = (model.hardware.device, model.layout.trained_count());
@@ -62,7 +63,7 @@ impl<'a> Trainer<'a> {
     }
 
     /// Learns from one batch of `rows`. On a GPU this returns before the step has run.
-    pub fn step(&mut self, rows: &Tensor, coefficients: &StepCoefficients) -> Result<()> {
+    fn step(&mut self, rows: &Tensor, coefficients: &StepCoefficients) -> Result<()> {
         let state = &mut self.state;
         let (inputs, targets) = (state.model.batch(rows), state.model.targets(rows));
         let slot = self.slots.entry(rows.size()[0]).or_insert_with(|| BatchSlot {
@@ -88,27 +89,60 @@ impl<'a> Trainer<'a> {
         Ok(())
     }
 
-    /// Returns the loss summed over the rows since the last call. This waits for the device.
-    pub fn take_loss_sum(&mut self) -> f64 {
-        let sum = self.state.loss_sum.double_value(&[0]);
-        let _ = self.state.loss_sum.zero_();
-        sum
-    }
-
     /// Views of all that a checkpoint holds, in its order: the present weights, the `kept` ones,
     /// and the optimiser's moments.
-    pub fn checkpoint_tensors(&self, kept: &Weights) -> Vec<Tensor> {
+    fn checkpoint_tensors(&self, kept: &Weights) -> Vec<Tensor> {
         let present = &self.state.weights;
         let mut tensors =
             vec![&present.parameters, &present.statistics, &kept.parameters, &kept.statistics];
         tensors.extend(self.state.optimizer.moments());
         tensors.into_iter().map(Tensor::detach).collect()
     }
+}
 
-    /// A copy of the weights as they are now.
-    pub fn copy_of_weights(&self) -> Weights {
+impl Trainer<Weights> for BuiltInTrainer<'_> {
+    fn train_epoch(&mut self, epoch: &Epoch, before_step: &dyn Fn(usize)) -> Result<f64> {
+        let TrainingState { model, plan, .. } = self.state;
+        tch::manual_seed(epoch.seed);
+        // All that the epoch needs goes to the device at once, so that no step waits for the host.
+        let rows = model.row_tensor(epoch.rows);
+        let (settings, device) = (epoch.settings.iter().copied(), model.hardware.device);
+        let coefficients =
+            StepCoefficients::of_steps(plan.optimizer, epoch.first_step, settings, device);
+        for (position, batch) in plan.batches.iter().enumerate() {
+            before_step(position);
+            let rows = rows.narrow(0, batch.start as i64, batch.len() as i64);
+            self.step(&rows, &coefficients[position])?;
+        }
+        let loss_sum = self.state.loss_sum.double_value(&[0]);
+        let _ = self.state.loss_sum.zero_();
+        Ok(loss_sum)
+    }
+
+    fn copy_of_weights(&self) -> Result<Weights> {
         let Weights { parameters, statistics } = &self.state.weights;
-        Weights { parameters: parameters.copy(), statistics: statistics.copy() }
+        Ok(Weights { parameters: parameters.copy(), statistics: statistics.copy() })
+    }
+
+    /// The state is each tensor's raw 32-bit floats. Its reader knows their shapes, since it runs
+    /// the same node.
+    fn write_state(&self, kept: &Weights, bytes: &mut Vec<u8>) -> Result<()> {
+        for tensor in self.checkpoint_tensors(kept) {
+            let start = bytes.len();
+            bytes.resize(start + tensor.numel() * size_of::<f32>(), 0);
+            tensor.f_copy_data_u8(&mut bytes[start..], tensor.numel())?;
+        }
+        Ok(())
+    }
+
+    fn read_state(&mut self, mut bytes: &[u8]) -> Result<Weights> {
+        let kept = self.state.model.blank_weights()?;
+        for mut tensor in self.checkpoint_tensors(&kept) {
+            let data = bytes.split_off(..tensor.numel() * size_of::<f32>());
+            let data = data.context("the checkpoint is too short")?;
+            tensor.f_copy_(&Tensor::f_from_data_size(data, &tensor.size(), Kind::Float)?)?;
+        }
+        Ok(kept)
     }
 }
 
