@@ -24,16 +24,16 @@ use toml::Table;
 const CRATES: &[(&str, &[&str])] = &[
     ("TRAFFIC", &["traffic", "files", "data"]),
     ("QUERIES", &["queries", "files", "data"]),
-    ("LEARN", &["learn", "data"]),
+    ("LEARN", &["learn", "simd", "data"]),
     ("EVALUATE", &["evaluate", "data"]),
     // `predict` runs the code of whichever model it applies.
-    ("APPLYING", &["evaluate", "learn", "neural", "torch", "data"]),
+    ("APPLYING", &["evaluate", "learn", "neural", "torch", "simd", "data"]),
     ("COMMAND", &["command", "data"]),
     ("REPORT", &["report", "data"]),
 ];
 
 /// The folders under `stages/` whose code goes into the networks' digests.
-const NETWORK_CRATES: &[&str] = &["neural", "torch", "data"];
+const NETWORK_CRATES: &[&str] = &["neural", "torch", "simd", "data"];
 
 /// The folder with each network's layers. Its files say which networks there are.
 const NETWORK_LAYERS: &str = "stages/torch/src/networks";

@@ -5,6 +5,7 @@ use pipe_data::Rng;
 use pipe_neural::df::Df;
 use pipe_neural::rf::Rf;
 use pipe_neural::var_cnn::VarCnn;
+use pipe_simd::x86::Avx2;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
@@ -20,7 +21,7 @@ use crate::parameters::{WeightLayout, Weights};
 use crate::pass::{ForwardPass, Mode};
 use crate::simd::CpuKernels;
 use crate::simd::lanes::Lanes;
-use crate::simd::product::{Avx2, InstructionSet};
+use crate::simd::product::InstructionSet;
 use crate::trunk::{Readout, Step, Trunk};
 use crate::window::{Padding, Window};
 

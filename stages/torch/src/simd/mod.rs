@@ -1,11 +1,9 @@
 //! The x86 vector instructions that the packed convolutions compute with.
 
-pub mod lanes;
-pub mod product;
-
+use pipe_simd::product::InstructionSet;
+use pipe_simd::x86::{Avx2, Avx512, Avx512Bf16, has_amx};
+pub use pipe_simd::{lanes, product};
 use tch::Kind;
-
-use product::{Avx2, Avx512, Avx512Bf16, InstructionSet};
 
 /// Which instructions the packed convolutions use. A value proves that this CPU has them.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +29,7 @@ impl CpuKernels {
     /// The fastest kernels for `kind`, or `None` where LibTorch's are likely to be faster.
     pub fn choose(kind: Kind) -> Option<Self> {
         Self::available(kind).into_iter().find(|kernels| match kernels {
-            Self::Avx512Bf16(_) => !product::has_amx(),
+            Self::Avx512Bf16(_) => !has_amx(),
             Self::Avx512(_) => !is_limited_to_avx2(),
             Self::Avx2(_) => true,
         })

@@ -1,20 +1,19 @@
-//! The one matrix product that convolutions and their gradients are made of.
+//! The one matrix product that convolutions, their gradients and Gram matrices are made of.
 //!
 //! It is the usual micro-kernel of a BLAS. It computes a *tile* of the result, which is a few rows
 //! by two vectors and stays in registers. The right operand is a *panel*: the columns of that tile,
 //! laid out in the order in which they are read. Unlike in a BLAS, each row of the left operand is
 //! a slice of its own, so that nothing is copied to pad, stride or fold a sequence.
-#![expect(unsafe_code, reason = "vector instructions that only some CPUs have")]
+#![expect(unsafe_code, reason = "the inner loop checks its bounds beforehand")]
 
-use std::arch::x86_64::*;
-use std::mem::transmute;
-
-use super::lanes::{Bf16Lanes, Block, LANES, Lanes, vectorisation_barrier};
+use crate::lanes::{Block, LANES, Lanes, vectorisation_barrier};
 
 /// The largest [`InstructionSet::TILE_ROWS`].
 const MAX_TILE_ROWS: usize = 8;
 
 /// The result of a product. Only its first `TILE_ROWS` rows and `PANEL_BLOCKS` blocks are used.
+///
+/// A product of whole numbers leaves the bits of an `i32` in each lane.
 pub type Tile = [[Lanes; 2]; MAX_TILE_ROWS];
 
 /// The left operand of a product: for each row of the tile, the words to multiply.
@@ -22,7 +21,7 @@ pub type LeftRows<'a> = [&'a [u32]; MAX_TILE_ROWS];
 
 /// A set of vector instructions. A value proves that this CPU has them.
 pub trait InstructionSet: Copy + Send + Sync + 'static {
-    /// How activations and weights are stored for these instructions.
+    /// How the operands are stored for these instructions.
     type Block: Block;
     /// One vector register.
     type Vector: Copy;
@@ -91,91 +90,11 @@ pub trait InstructionSet: Copy + Send + Sync + 'static {
     }
 }
 
-/// Defines a type that stands for a set of instructions, and implements [`InstructionSet`] for it.
-macro_rules! instruction_set {
-    ($name:ident {
-        features: [$($feature:tt),+],
-        block: $block:ty,
-        vector: $vector:ty,
-        tile_rows: $tile_rows:literal,
-        splat: $splat:ident,
-        multiply_add: $multiply_add:ident,
-    }) => {
-        #[derive(Clone, Copy, Debug)]
-        pub struct $name(());
+/// The most values of 16 bits, each at most [`MAX_WHOLE_NUMBER`] in size, whose products can be
+/// summed without overflow.
+pub const MAX_WHOLE_TERMS: usize = 512;
 
-        impl InstructionSet for $name {
-            type Block = $block;
-            type Vector = $vector;
-            const TILE_ROWS: usize = $tile_rows;
+/// See [`MAX_WHOLE_TERMS`].
+pub const MAX_WHOLE_NUMBER: i16 = 2047;
 
-            fn detect() -> Option<Self> {
-                ($(is_x86_feature_detected!($feature))&&+).then_some(Self(()))
-            }
-
-            #[inline(always)]
-            fn run_vectorised<T>(self, work: impl FnOnce() -> T) -> T {
-                $(#[target_feature(enable = $feature)])+
-                fn with_features<T>(work: impl FnOnce() -> T) -> T {
-                    work()
-                }
-                // SAFETY: `self` was detected.
-                unsafe { with_features(work) }
-            }
-
-            #[inline(always)]
-            fn splat(self, word: u32) -> $vector {
-                // SAFETY: `self` was detected.
-                unsafe { $splat(f32::from_bits(word)) }
-            }
-
-            #[inline(always)]
-            fn dot(self, sum: $vector, a: $vector, b: $vector) -> $vector {
-                // SAFETY: `self` was detected, and a vector may hold any bits.
-                unsafe { $multiply_add(a, b, sum) }
-            }
-        }
-    };
-}
-
-/// `_mm512_dpbf16_ps`, with the types and the order of arguments of `_mm512_fmadd_ps`.
-#[inline]
-#[target_feature(enable = "avx512f,avx512bf16")]
-fn multiply_add_bf16(a: __m512, b: __m512, sum: __m512) -> __m512 {
-    // SAFETY: a vector may hold any bits.
-    let [a, b] = unsafe { transmute::<[__m512; 2], [__m512bh; 2]>([a, b]) };
-    _mm512_dpbf16_ps(sum, a, b)
-}
-
-instruction_set!(Avx2 {
-    features: ["avx2", "fma"],
-    block: Lanes,
-    vector: __m256,
-    tile_rows: 6,
-    splat: _mm256_set1_ps,
-    multiply_add: _mm256_fmadd_ps,
-});
-instruction_set!(Avx512 {
-    features: ["avx512f", "avx512dq", "avx512bw", "avx512vl"],
-    block: Lanes,
-    vector: __m512,
-    tile_rows: 8,
-    splat: _mm512_set1_ps,
-    multiply_add: _mm512_fmadd_ps,
-});
-instruction_set!(Avx512Bf16 {
-    features: ["avx512bf16", "avx512dq", "avx512bw", "avx512vl"],
-    block: Bf16Lanes,
-    vector: __m512,
-    tile_rows: 8,
-    splat: _mm512_set1_ps,
-    multiply_add: multiply_add_bf16,
-});
-
-/// Whether the CPU has AMX, Intel's matrix unit, which LibTorch uses and this product does not.
-#[allow(unused_unsafe, reason = "it is safe only in newer compilers")]
-pub fn has_amx() -> bool {
-    const AMX_BF16_BIT: u32 = 22;
-    // SAFETY: every x86-64 CPU has the instruction.
-    unsafe { __cpuid_count(7, 0) }.edx >> AMX_BF16_BIT & 1 == 1
-}
+const _: () = assert!(MAX_WHOLE_TERMS * (MAX_WHOLE_NUMBER as usize).pow(2) <= i32::MAX as usize);

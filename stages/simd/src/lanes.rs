@@ -10,6 +10,9 @@ use bytemuck::{Pod, Zeroable};
 /// How many numbers a [`Lanes`] holds.
 pub const LANES: usize = 16;
 
+/// 1.5 × 2²³. Adding it rounds a float to a whole number, which lands in the lowest bits.
+const ROUNDER: f32 = 12_582_912.0;
+
 /// Sixteen 32-bit floats, which is what all arithmetic is done in.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -20,10 +23,15 @@ pub struct Lanes(pub [f32; LANES]);
 #[repr(C, align(32))]
 pub struct Bf16Lanes([u16; LANES]);
 
-/// Sixteen numbers as they are stored in memory, in 32 bits or in bfloat16.
+/// Sixteen whole numbers of 16 bits. Their products are exact, and so the same on every CPU.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(32))]
+pub struct Int16Lanes([i16; LANES]);
+
+/// Sixteen numbers as they are stored in memory, in 32 or in 16 bits.
 ///
 /// The matrix product reads them a *word* at a time. A word is 32 bits, and so holds one float or
-/// two numbers in bfloat16.
+/// two numbers of 16 bits.
 pub trait Block: Pod + Send + Sync {
     /// How many numbers one word holds.
     const PER_WORD: usize;
@@ -34,7 +42,7 @@ pub trait Block: Pod + Send + Sync {
     /// Rounds the numbers to the stored type.
     fn store(lanes: Lanes) -> Self;
 
-    /// Makes a word for each lane. In bfloat16 it holds that lane of `first` and of `second`; in 32
+    /// Makes a word for each lane. In 16 bits it holds that lane of `first` and of `second`; in 32
     /// bits it holds that of `first` alone.
     fn interleave(first: &Self, second: &Self) -> Lanes;
 }
@@ -103,9 +111,35 @@ impl Block for Bf16Lanes {
     }
 }
 
+impl Block for Int16Lanes {
+    const PER_WORD: usize = 2;
+
+    #[inline(always)]
+    fn load(&self) -> Lanes {
+        Lanes::from_fn(|lane| f32::from(self.0[lane]))
+    }
+
+    /// Rounds to the nearest whole number, which must fit in 16 bits.
+    #[inline(always)]
+    fn store(lanes: Lanes) -> Self {
+        vectorisation_barrier();
+        Self(array_from_fn(|lane| (lanes.0[lane] + ROUNDER).to_bits() as i16))
+    }
+
+    #[inline(always)]
+    fn interleave(first: &Self, second: &Self) -> Lanes {
+        vectorisation_barrier();
+        Lanes::from_fn(|lane| {
+            f32::from_bits(u32::from(first.0[lane] as u16) | u32::from(second.0[lane] as u16) << 16)
+        })
+    }
+}
+
 impl Lanes {
+    /// Zero in every lane.
     pub const ZERO: Self = Self([0.0; LANES]);
 
+    /// Takes each lane's value from a function of its number.
     #[inline(always)]
     pub fn from_fn(value: impl Fn(usize) -> f32) -> Self {
         Self(array_from_fn(value))
@@ -129,8 +163,6 @@ impl Lanes {
     /// the Taylor series of exp(r) − 1.
     #[inline(always)]
     pub fn exp_m1(self) -> Self {
-        /// 1.5 × 2²³. Adding it rounds a float to a whole number, which lands in the lowest bits.
-        const ROUNDER: f32 = 12_582_912.0;
         // Below this the result is −1 anyway, and 2ᵏ would leave the range of floats.
         let lowest = Self::from(-80.0);
         let x = self.if_greater(lowest, self, lowest);
