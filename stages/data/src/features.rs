@@ -1,12 +1,14 @@
 //! The numbers that an attack sees of each sample.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use arrow_array::StringArray;
-use arrow_array::types::{Float32Type, UInt32Type};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, UInt8Type, UInt32Type};
+use arrow_array::{ArrowPrimitiveType, StringArray};
 use pipe_engine::{Artifact, Job, Recipe, Resolution};
 use serde::{Deserialize, Serialize};
 
@@ -118,9 +120,21 @@ fn real_shape(stored: Shape, kind: &str) -> Shape {
 
 impl Features {
     /// The values of one row, without a sequence's padding.
-    pub fn row(&self, row: usize) -> &[f32] {
-        let values = self.table.slice::<Float32Type>("values", row);
-        &values[..values.len().min(self.shape.width())]
+    pub fn row(&self, row: usize) -> Cow<'_, [f32]> {
+        match self.stored_row(row) {
+            StoredRow::Floats(values) => values.into(),
+            StoredRow::Bytes(values) => values.iter().map(|&value| f32::from(value)).collect(),
+        }
+    }
+
+    /// Like [`Self::row`], but in the type that the file has, and so never a copy.
+    pub fn stored_row(&self, row: usize) -> StoredRow<'_> {
+        let (items, range) = self.table.list("values", row);
+        let range = range.start..range.end.min(range.start + self.shape.width());
+        match items.as_primitive_opt::<UInt8Type>() {
+            Some(bytes) => StoredRow::Bytes(&bytes.values()[range]),
+            None => StoredRow::Floats(&items.as_primitive::<Float32Type>().values()[range]),
+        }
     }
 
     /// The column of each of a row's values, if the shape is words. Other shapes are dense.
@@ -160,7 +174,10 @@ impl Features {
     /// memory.
     pub fn prefetch(&self, row: usize) {
         if self.table.file.is_large() {
-            self.table.file.prefetch(self.row(row));
+            match self.stored_row(row) {
+                StoredRow::Floats(values) => self.table.file.prefetch(values),
+                StoredRow::Bytes(values) => self.table.file.prefetch(values),
+            }
         }
     }
 
@@ -183,15 +200,29 @@ impl Features {
     ) -> Result<()> {
         let header = FeaturesHeader::new(job, samples.synthetic, info);
         let (layout, has_pages) = (samples.layout(), samples.has_pages());
-        let encode = |rows: &[FeatureRow]| dense_columns(rows, layout, has_pages);
+        let encode = |rows: &[FeatureRow]| dense_columns::<Float32Type>(rows, layout, has_pages);
         let writer = TableWriter::create(&job.out().join(FILE), &header, LONG_ROWS, &encode)?;
         writer.write_parallel(job, samples.len(), |row| {
-            Ok(Some(FeatureRow {
-                sample: samples.at(row),
-                lineage: samples.lineage(row),
-                page: samples.page(row).map(Name::from),
-                values: values(row)?,
-            }))
+            Ok(Some(FeatureRow::of(samples, row, values(row)?)))
+        })
+    }
+
+    /// Like [`Self::write`], for whole numbers from 0 to 255, which take a quarter of the space.
+    /// `values` is given some dozens of rows at a time, and returns the features of each.
+    pub fn write_bytes(
+        job: &Job,
+        samples: &Samples,
+        info: impl Into<FeatureInfo>,
+        values: impl Fn(Range<usize>) -> Vec<Vec<u8>> + Sync,
+    ) -> Result<()> {
+        let header = FeaturesHeader::new(job, samples.synthetic, info);
+        let (layout, has_pages) = (samples.layout(), samples.has_pages());
+        let encode = |rows: &[FeatureRow<u8>]| dense_columns::<UInt8Type>(rows, layout, has_pages);
+        let writer = TableWriter::create(&job.out().join(FILE), &header, LONG_ROWS, &encode)?;
+        writer.write_batches(job, samples.len().div_ceil(LONG_ROWS), |batch| {
+            let rows = batch * LONG_ROWS..samples.len().min((batch + 1) * LONG_ROWS);
+            let described = rows.clone().zip(values(rows));
+            Ok(described.map(|(row, values)| FeatureRow::of(samples, row, values)).collect())
         })
     }
 
@@ -204,7 +235,7 @@ impl Features {
         rows: impl Iterator<Item = Result<FeatureRow>>,
     ) -> Result<()> {
         let header = FeaturesHeader::new(job, layout.synthetic, info);
-        let encode = |rows: &[FeatureRow]| dense_columns(rows, layout, has_pages);
+        let encode = |rows: &[FeatureRow]| dense_columns::<Float32Type>(rows, layout, has_pages);
         let writer = TableWriter::create(&job.out().join(FILE), &header, LONG_ROWS, &encode)?;
         writer.write_in_order(rows.map(|row| {
             let row = row?;
@@ -231,8 +262,17 @@ impl Features {
     }
 }
 
+/// The values of one row, as they are stored. All rows of a file have the same type.
+#[derive(Clone, Copy)]
+pub enum StoredRow<'a> {
+    /// Any numbers.
+    Floats(&'a [f32]),
+    /// Whole numbers from 0 to 255.
+    Bytes(&'a [u8]),
+}
+
 /// One row of dense features, on its way to a file.
-pub struct FeatureRow {
+pub struct FeatureRow<T = f32> {
     /// The sample that the row describes.
     pub sample: Sample,
     /// The lineage of that sample.
@@ -240,12 +280,24 @@ pub struct FeatureRow {
     /// The subpage that the sample is a visit to, which a model's inner splits must know.
     pub page: Option<Name>,
     /// The features.
-    pub values: Vec<f32>,
+    pub values: Vec<T>,
 }
 
-fn dense_columns(rows: &[FeatureRow], layout: SampleLayout, has_pages: bool) -> Vec<Column> {
+impl<T> FeatureRow<T> {
+    /// The features of this `row` of `samples`.
+    fn of(samples: &Samples, row: usize, values: Vec<T>) -> Self {
+        let page = samples.page(row).map(Name::from);
+        Self { sample: samples.at(row), lineage: samples.lineage(row), page, values }
+    }
+}
+
+fn dense_columns<T: ArrowPrimitiveType>(
+    rows: &[FeatureRow<T::Native>],
+    layout: SampleLayout,
+    has_pages: bool,
+) -> Vec<Column> {
     let mut columns = Sample::columns(rows.iter().map(|row| &row.sample));
-    columns.push(Column::slices::<Float32Type>("values", rows.iter().map(|row| &row.values[..])));
+    columns.push(Column::slices::<T>("values", rows.iter().map(|row| &row.values[..])));
     if has_pages {
         let pages = StringArray::from_iter(rows.iter().map(|row| row.page.as_deref()));
         columns.push(Column::nullable("page", pages));

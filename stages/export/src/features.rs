@@ -19,9 +19,10 @@ fn column_names(shape: &Shape) -> Vec<String> {
 /// The values of a row that are not zero, each with its column.
 fn entries(features: &Features, row: usize) -> impl Iterator<Item = (usize, f32)> {
     let columns = features.columns(row);
-    let values = features.row(row).iter().enumerate().filter(|(_, value)| **value != 0.0);
+    let values =
+        features.row(row).into_owned().into_iter().enumerate().filter(|&(_, value)| value != 0.0);
     let column_at = move |place: usize| columns.map_or(place, |sparse| sparse[place] as usize);
-    values.map(move |(place, &value)| (column_at(place), value))
+    values.map(move |(place, value)| (column_at(place), value))
 }
 
 pub fn npz(features: &Features, folder: &Path) -> Result<()> {

@@ -53,13 +53,10 @@ impl Matrix {
     /// Reads the features of these `samples`. Words, and values that are mostly zero, are stored
     /// sparse.
     pub fn read(features: &Features, samples: &[usize]) -> Result<Self> {
-        let row_of = |sample: usize| RowView {
-            values: features.row(sample),
-            columns: features.columns(sample),
-        };
+        let nonzeros_of = |&sample: &usize| count_nonzeros(&features.row(sample));
         let width = features.shape.width();
         let is_sparse = matches!(features.shape, Shape::Words { .. }) || {
-            let nonzeros: usize = samples.iter().map(|&sample| row_of(sample).nonzeros()).sum();
+            let nonzeros: usize = samples.iter().map(nonzeros_of).sum();
             samples.len() * width > SPARSITY_THRESHOLD * nonzeros
         };
         // Dense rows are held twice: as they are read, and as they are prepared for a problem.
@@ -71,7 +68,7 @@ impl Matrix {
         let mut matrix = Self::new(width, is_sparse);
         matrix.reserve(samples.len());
         for &sample in samples {
-            let row = row_of(sample);
+            let row = RowView { values: &features.row(sample), columns: features.columns(sample) };
             // Unlike `all`, a fold has no early exit and so is vectorised.
             let is_finite = row.values.iter().fold(true, |all, value| all & value.is_finite());
             ensure!(is_finite, "a feature of {} is not a number", features.samples[sample].id);
@@ -149,6 +146,10 @@ impl Matrix {
     }
 }
 
+fn count_nonzeros(values: &[f32]) -> usize {
+    values.iter().map(|&value| u32::from(value != 0.0)).sum::<u32>() as usize
+}
+
 impl Stored for Matrix {
     fn store(&self, tensors: &mut Tensors) {
         tensors.put_index("rows.width", self.width);
@@ -191,11 +192,6 @@ impl<'a> RowView<'a> {
             Some(columns) => columns.binary_search(&column).map_or(0.0, |at| self.values[at]),
             None => self.values[column as usize],
         }
-    }
-
-    /// The number of nonzero values.
-    fn nonzeros(self) -> usize {
-        self.values.iter().map(|&value| u32::from(value != 0.0)).sum::<u32>() as usize
     }
 
     /// The square of the Euclidean norm, summed in 64 bits.

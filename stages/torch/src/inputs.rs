@@ -1,5 +1,7 @@
 //! The features that a network reads. They stay ragged, and are padded one batch at a time.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use pipe_data::{Features, Shape, TrainingTask};
@@ -139,7 +141,7 @@ impl InputRows {
 
     /// Copies to the device the rows that are marked in `is_used`.
     pub fn copy_to_device(&mut self, is_used: &[bool]) {
-        let row = |row| if is_used[row] { self.features.row(row) } else { &[] };
+        let row = |row| if is_used[row] { self.features.row(row) } else { Cow::default() };
         let copy = DeviceRows::new(is_used.len(), row, self.dimensions.values(), self.device);
         self.on_device = Some(copy);
     }
@@ -187,12 +189,16 @@ impl InputRows {
 }
 
 /// Pads each of `rows` with zeros to `width`. `values_of` gives a row's values.
-fn pad_on_host<'a>(rows: &Tensor, values_of: impl Fn(usize) -> &'a [f32], width: i64) -> Tensor {
+fn pad_on_host<'a>(
+    rows: &Tensor,
+    values_of: impl Fn(usize) -> Cow<'a, [f32]>,
+    width: i64,
+) -> Tensor {
     let rows = Vec::<i64>::try_from(rows).expect("a list of rows");
     shim::new_floats(&[rows.len() as i64, width], |batch| {
         for (padded, &row) in batch.chunks_mut(width as usize).zip(&rows) {
             let values = values_of(row as usize);
-            padded[..values.len()].copy_from_slice(values);
+            padded[..values.len()].copy_from_slice(&values);
         }
     })
 }
@@ -212,7 +218,7 @@ struct DeviceRows {
 impl DeviceRows {
     fn new<'a>(
         row_count: usize,
-        values_of: impl Fn(usize) -> &'a [f32],
+        values_of: impl Fn(usize) -> Cow<'a, [f32]>,
         width: i64,
         device: Device,
     ) -> Self {
@@ -224,7 +230,7 @@ impl DeviceRows {
         for first in (0..row_count).step_by(ROWS_PER_COPY) {
             let mut part = Vec::new();
             for row in first..row_count.min(first + ROWS_PER_COPY) {
-                part.extend_from_slice(values_of(row));
+                part.extend_from_slice(&values_of(row));
                 part.push(0.0);
             }
             values.narrow(0, starts[first], part.len() as i64).copy_(&Tensor::from_slice(&part));
@@ -252,7 +258,7 @@ mod tests {
     #[test]
     fn a_batch_is_the_same_from_the_device_and_from_the_file() {
         let values = [1.0, 2.0, 3.0, 4.0, 5.0];
-        let values_of = |row: usize| &values[row % 3..][..row % 4];
+        let values_of = |row: usize| Cow::from(&values[row % 3..][..row % 4]);
         let rows = Tensor::from_slice(&[3i64, 4096, 4097, 4099, 2]);
         let padded = pad_on_host(&rows, values_of, 3);
         assert_eq!(DeviceRows::new(4100, values_of, 3, Device::Cpu).padded(&rows), padded);
