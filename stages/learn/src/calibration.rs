@@ -77,7 +77,7 @@ pub fn hold_out(targets: &Targets) -> Result<HoldOut> {
 
 /// A fitted map from scores to probabilities.
 pub struct Calibration {
-    inverse_temperature: f64,
+    pub inverse_temperature: f64,
 }
 
 impl Calibration {

@@ -20,6 +20,7 @@ mod params;
 mod preparation;
 mod product;
 mod provenance;
+mod ridge;
 mod rows;
 mod run;
 mod scaling;
@@ -46,6 +47,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<LearnerStage<tree::DecisionTree>>(),
         Kind::of::<LearnerStage<tree::RandomForest>>(),
         Kind::of::<LearnerStage<logistic::Logistic>>(),
+        Kind::of::<ridge::Ridge>(),
         Kind::of::<LearnerStage<adtree::AdTree>>(),
         Kind::of::<LearnerStage<bayes::NaiveBayes>>(),
         Kind::of::<LearnerStage<knn::Knn>>(),

@@ -35,6 +35,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<features::counts::Counts>(),
         Kind::of::<features::kfp::Kfp>(),
         Kind::of::<features::cumul::Cumul>(),
+        Kind::of::<features::rocket::Rocket>(),
         Kind::of::<features::tam::Tam>(),
     ]
 }

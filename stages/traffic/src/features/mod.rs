@@ -5,5 +5,6 @@ pub mod cumul;
 mod discarded;
 pub mod kfp;
 pub mod metadata;
+pub mod rocket;
 pub mod sequence;
 pub mod tam;
