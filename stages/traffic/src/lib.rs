@@ -28,6 +28,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<defense::regulator::RegulaTor>(),
         Kind::of::<defense::buflo::Buflo>(),
         Kind::of::<defense::dynaflow::DynaFlow>(),
+        Kind::of::<defense::palette::Palette>(),
         Kind::of::<defense::maybenot::Maybenot>(),
         Kind::of::<python::features::PythonFeatures>(),
         Kind::of::<features::sequence::Sequence>(),

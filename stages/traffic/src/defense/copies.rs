@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 /// What a simulated defense needs of its traces.
-const NEEDS: &[TraceNeed] = &[TraceNeed::Times, TraceNeed::WHOLE, TraceNeed::NoSizes];
+pub const NEEDS: &[TraceNeed] = &[TraceNeed::Times, TraceNeed::WHOLE, TraceNeed::NoSizes];
 
 /// The parameter that every defense has.
 #[serde_inline_default]
@@ -36,6 +36,20 @@ impl Copies {
         let rows = self.rows(traces.open()?.require(NEEDS)?)?;
         Traces::write_with_layout(job, rows.layout(), rows.len(), |row| {
             apply_defense(rows.undefended(row), &defend)
+        })
+    }
+
+    /// Like [`Self::simulate`], for a defense that may hold the first cell back. The times are then
+    /// shifted so that each trace starts at 0.
+    pub fn simulate_and_shift(
+        &self,
+        traces: &Input<Traces>,
+        job: &Job,
+        defend: impl Fn(&Sample, Vec<Cell>) -> Result<Vec<Cell>> + Sync,
+    ) -> Result<()> {
+        let rows = self.rows(traces.open()?.require(NEEDS)?)?;
+        Traces::write_with_layout(job, rows.layout(), rows.len(), |row| {
+            apply_defense(rows.undefended(row), &defend).map(shifted_to_zero)
         })
     }
 
@@ -117,4 +131,15 @@ fn apply_defense(
     real_cells.check(&cells, AllowedChanges::default()).with_context(which_trace)?;
     facts.totals = None;
     Ok(Trace { sample, cells, facts })
+}
+
+/// Shifts the times of `trace` so that its first cell is at 0, where an observer's clock starts. A
+/// user waits from the start of the load, so the shift is added to the trace's delay.
+fn shifted_to_zero(mut trace: Trace) -> Trace {
+    let start_ns = trace.cells[0].time_ns;
+    for cell in &mut trace.cells {
+        cell.time_ns -= start_ns;
+    }
+    trace.facts.delay_ns = trace.facts.delay_ns.saturating_add(start_ns);
+    trace
 }

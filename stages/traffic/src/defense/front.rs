@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use super::copies::Copies;
+use super::rayleigh::sorted_rayleigh_ns;
 
 /// FRONT (Gong and Wang, 2020) adds a random number of dummies to the start of each trace, and
 /// delays nothing.
@@ -86,11 +87,6 @@ impl Front {
     }
 
     /// The dummies of one side in order of time. Those that would come after `end_ns` are not sent.
-    ///
-    /// A Rayleigh draw is `window * sqrt(2 E)` for a standard exponential draw `E`. Among `n`
-    /// sorted exponential draws, the gap up to the next is itself exponential, with the number
-    /// still to come as its rate. So the times come out in order, with no sort and no draw beyond
-    /// the end.
     fn draw_dummies(
         &self,
         direction: Direction,
@@ -103,10 +99,8 @@ impl Front {
         let window_ns = window_s * NANOS_PER_SECOND as f64;
         let count = rng.random_range(1..budget);
         let mut dummies = Vec::new();
-        let mut exponential = 0.0;
-        for remaining in (1..=count).rev() {
-            exponential -= libm::log(1.0 - rng.random::<f64>()) / remaining as f64;
-            let time_ns = start_ns + (window_ns * (2.0 * exponential).sqrt()) as i64;
+        for offset_ns in sorted_rayleigh_ns(count, window_ns, rng) {
+            let time_ns = start_ns + offset_ns;
             if time_ns > end_ns {
                 break;
             }
