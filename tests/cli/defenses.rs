@@ -1,6 +1,6 @@
 //! The defenses' outputs, overheads and bounds.
 
-mod copies;
+pub mod copies;
 
 use insta::assert_snapshot;
 use serde_json::json;

@@ -27,8 +27,9 @@ pub(crate) struct SourceIndex<'a> {
 type Ranks = Vec<Option<usize>>;
 
 impl<'a> SourceIndex<'a> {
-    /// Fails unless `split_rows` and `new_rows` were made from the same loaded samples. If any new
-    /// row is merged, some samples may be missing, since a merge need not draw them all.
+    /// Fails unless `split_rows` and `new_rows` were made from the same loaded samples. A merge
+    /// need not draw every sample, so some may be missing if all new rows are merged and the split
+    /// was made before the merge.
     /// `input_name` is the parameter that the new rows came from, for messages.
     pub fn new(split_rows: &'a Samples, new_rows: &'a Samples, input_name: &str) -> Result<Self> {
         let mismatch = format!("`{input_name}` and `split` hold different samples");
@@ -65,8 +66,10 @@ impl<'a> SourceIndex<'a> {
             sources_of_new_rows.push(sources);
         }
 
-        let has_merged_rows = sources_of_new_rows.iter().any(|sources| sources.len() > 1);
-        if !has_merged_rows && let Some(missing) = is_in_new_rows.iter().position(|is_in| !is_in) {
+        let is_merged = |sources: &Vec<usize>| sources.len() > 1;
+        let may_lack_samples = sources_of_new_rows.iter().all(is_merged)
+            && !sources_of_split_rows.iter().any(is_merged);
+        if !may_lack_samples && let Some(missing) = is_in_new_rows.iter().position(|is_in| !is_in) {
             bail!("{mismatch}: `{input_name}` has nothing made from {}", ids[missing]);
         }
         Ok(Self { new_rows, ids, sources_of_split_rows, sources_of_new_rows })
@@ -187,6 +190,16 @@ mod tests {
         let error = |new_rows| translate(&problem(), new_rows).unwrap_err().to_string();
         assert!(error(&[("z", 0)]).ends_with("`split` has nothing made from z"));
         assert!(error(&LOADED[1..]).ends_with("`features` has nothing made from a"));
+    }
+
+    #[test]
+    fn one_merged_row_does_not_excuse_missing_samples() {
+        let error = translate(&problem(), &[("ab", 0), ("d", 0), ("e", 0)]).unwrap_err();
+        assert!(error.to_string().ends_with("`features` has nothing made from c"));
+
+        let split_rows = Samples::derived(&[("ab", 0), ("cd", 0)]);
+        let fewer_merges = Samples::derived(&[("ab", 0)]);
+        assert!(SourceIndex::new(&split_rows, &fewer_merges, "features").is_err());
     }
 
     proptest! {

@@ -22,7 +22,7 @@ overhead = { kind = 'metrics.overhead', original = '@traces', defended = '@defen
 ";
 
 /// The rows of one of a node's Arrow files, with these columns as far as it has them.
-fn read_rows(lab: &Lab, run: &Run, node: &str, file: &str, columns: &[&str]) -> Vec<Value> {
+pub fn read_rows(lab: &Lab, run: &Run, node: &str, file: &str, columns: &[&str]) -> Vec<Value> {
     let program = format!(
         "import json, sys, pyarrow as pa
 table = pa.ipc.open_file(sys.argv[1] + '/{file}.arrow').read_all()
@@ -32,7 +32,7 @@ print(json.dumps(table.select([c for c in {columns:?} if c in table.column_names
 }
 
 /// The id, sources, copy and labels of the rows in each part of each problem that a node stored.
-fn read_problems(lab: &Lab, run: &Run, node: &str) -> Vec<Value> {
+pub fn read_problems(lab: &Lab, run: &Run, node: &str) -> Vec<Value> {
     let program = "import json, sys, pyarrow as pa
 read = lambda name: pa.ipc.open_file(f'{sys.argv[1]}/{name}.arrow').read_all().to_pylist()
 samples = [{'sources': [row['id']], 'copy': 0} | row for row in read('samples')]
@@ -42,12 +42,12 @@ print(json.dumps([{part: [samples[row] for row in rows] for part, rows in proble
 }
 
 /// The rows in one part of a problem from [`read_problems`].
-fn rows_in<'a>(problem: &'a Value, part: &str) -> &'a [Value] {
+pub fn rows_in<'a>(problem: &'a Value, part: &str) -> &'a [Value] {
     problem[part].as_array().unwrap()
 }
 
 /// The distinct sources of `rows`, sorted.
-fn sources_of(rows: &[Value]) -> Vec<&str> {
+pub fn sources_of(rows: &[Value]) -> Vec<&str> {
     let sources = rows.iter().flat_map(|row| row["sources"].as_array().unwrap());
     sources.map(|id| id.as_str().unwrap()).sorted().dedup().collect()
 }
@@ -323,6 +323,8 @@ fn derived_rows_that_would_give_a_wrong_number_are_refused() {
         "[merge(traces[0], traces[1]) | {'class': '3'}]".to_owned(),
         "[t | dict(copy=0) for t in traces[1:]]".to_owned(),
         with_class("zip(train, test)"),
+        "[merge(traces[0], part_of(traces[1], 0))]".to_owned(),
+        format!("{} + traces[3:]", with_class("[traces[:2]]")),
     ];
     let mut errors = Vec::new();
     for rows in cases {

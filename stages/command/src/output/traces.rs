@@ -19,9 +19,8 @@ use pipe_engine::Job;
 use super::arrow_file::{ArrowFile, ArrowRow};
 use super::identity::{Identifier, Identity, with_label_sets};
 
-/// Stores the traces in `file` as the job's output. A trace with one parent must keep that parent's
-/// real cells, and send none earlier, except as `allowed`. A merged trace is not checked against
-/// its parents.
+/// Stores the traces in `file` as the job's output. A trace must keep the real cells of its
+/// parents, and send none earlier, except as `allowed`.
 pub fn store(file: &ArrowFile, allowed: AllowedChanges, job: &Job) -> Result<()> {
     let mut identifier = Identifier::new(file, job)?;
     let inputs = job.inputs_of::<Traces>()?;
@@ -36,7 +35,10 @@ pub fn store(file: &ArrowFile, allowed: AllowedChanges, job: &Job) -> Result<()>
         let mut facts = match &parents[..] {
             [] => Facts::default(),
             [candidates] => defended_facts(candidates, &cells, untimed, allowed)?,
-            several => merged_facts(several),
+            several => {
+                let has_one_class = row.text("class").flatten().is_some();
+                merged_facts(several, &cells, untimed, has_one_class, allowed)?
+            }
         };
         // An attacker's clock starts at the first cell, so the times are shifted. A user waits from
         // the start of the load, so the shift is added to the delay of the trace's parent.
@@ -88,7 +90,7 @@ impl<'a> Originals<'a> {
             return vec![originals];
         }
         let sources = row.texts("sources").unwrap_or_default();
-        let parents: Option<_> = sources.iter().flatten().unique().map(|id| with_id(id)).collect();
+        let parents: Option<_> = sources.iter().flatten().map(|id| with_id(id)).collect();
         parents.unwrap_or_default()
     }
 }
@@ -112,15 +114,51 @@ fn defended_facts(
     candidates.iter().map(check).reduce(Result::or).expect("the id is that of some input")
 }
 
-/// The facts of a trace that was merged from several. It counts as cut short if any of them was. If
-/// the data set came with a split and they are all in one part of it, so is the merged trace, and
-/// otherwise it is in none. Their delays are not carried over.
-fn merged_facts(parents: &[&[Original]]) -> Facts {
-    let facts = parents.iter().map(|candidates| candidates[0].traces.facts(candidates[0].row));
-    let facts = facts.collect_vec();
+/// Checks merged `cells` against their `parents`, and returns the merged trace's facts. If the
+/// program has several versions of the parents among its inputs, the cells must fit one version.
+///
+/// Nothing says when each tab opened, so no cell may be earlier than if all had opened at once. A
+/// row that `has_one_class` may instead keep the real cells of just one parent, as when a defense
+/// loads a decoy page and marks its cells as dummies.
+fn merged_facts(
+    parents: &[&[Original]],
+    cells: &[Cell],
+    untimed: bool,
+    has_one_class: bool,
+    allowed: AllowedChanges,
+) -> Result<Facts> {
+    let check_version = |version: usize| {
+        let mut all_cells = Vec::new();
+        let mut all_facts = Vec::new();
+        for candidates in parents {
+            let Original { traces, row } = candidates[version.min(candidates.len() - 1)];
+            all_cells.extend(traces.cells(row));
+            all_facts.push(traces.facts(row));
+        }
+        let lacks_times = untimed && !all_facts.iter().any(|facts| facts.untimed);
+        ensure!(!lacks_times, "its `sources` have times, and its `time_ns` is empty");
+        all_cells.sort_by_key(|cell| cell.time_ns);
+        let keeps_one_parent =
+            || parents.iter().any(|parent| defended_facts(parent, cells, untimed, allowed).is_ok());
+        if let Err(error) = RealCells::of(&all_cells).check(cells, allowed)
+            && !(has_one_class && keeps_one_parent())
+        {
+            return Err(error.context("beside its `sources` together"));
+        }
+        Ok(combined_facts(&all_facts))
+    };
+    let versions = parents.iter().map(|candidates| candidates.len()).max().unwrap_or(0);
+    (0..versions).map(check_version).reduce(Result::or).expect("the ids are those of inputs")
+}
+
+/// The facts of a trace that was merged from traces with these facts. It counts as cut short if any
+/// of them was, and has the longest of their delays, so that no overhead is too low. If they are
+/// all in one part of a published split, so is the merged trace, and otherwise it is in none.
+fn combined_facts(parents: &[Facts]) -> Facts {
     Facts {
-        cut: facts.iter().any(|facts| facts.cut),
-        part: facts.iter().map(|facts| facts.part).all_equal_value().ok().flatten(),
+        cut: parents.iter().any(|facts| facts.cut),
+        delay_ns: parents.iter().map(|facts| facts.delay_ns).max().unwrap_or(0),
+        part: parents.iter().map(|facts| facts.part).all_equal_value().ok().flatten(),
         ..Facts::default()
     }
 }
