@@ -26,9 +26,8 @@ fn entries(features: &Features, row: usize) -> impl Iterator<Item = (usize, f32)
 }
 
 pub fn npz(features: &Features, folder: &Path) -> Result<()> {
-    let NumberedClasses { names: classes, labels } = NumberedClasses::of(&features.samples)?;
     let mut npz = Npz::create(&folder.join("features.npz"))?;
-    let rows = 0..labels.len();
+    let rows = 0..features.samples.len();
     let width = features.shape.width();
     if let Shape::Words { .. } = features.shape {
         let all_entries = || rows.clone().flat_map(|row| entries(features, row));
@@ -50,8 +49,7 @@ pub fn npz(features: &Features, folder: &Path) -> Result<()> {
         let padded = |row| features.row(row).iter().copied().pad_using(width, |_| 0.0).collect();
         npz.numbers("X", &[rows.len(), width], rows.clone().map(padded))?;
     }
-    npz.numbers("y", &[rows.len()], [labels])?;
-    npz.texts("classes", &[classes.len()], &classes)?;
+    NumberedClasses::of(&features.samples).add_arrays(&mut npz, &rows.clone().collect_vec())?;
     npz.texts("columns", &[width], &column_names(&features.shape))?;
     let samples = &features.samples;
     npz.texts("ids", &[rows.len()], &samples.iter().map(|sample| &sample.id).collect_vec())?;
@@ -69,11 +67,12 @@ fn first_copies(features: &Features) -> impl Iterator<Item = usize> {
     (0..features.samples.len()).filter(|&row| features.samples.copy(row) == 0)
 }
 
+/// Commas separate the labels of a set, as in LIBSVM's multi-label data.
 pub fn libsvm(features: &Features, folder: &Path) -> Result<()> {
-    let NumberedClasses { names: classes, labels } = NumberedClasses::of(&features.samples)?;
+    let NumberedClasses { names: classes, labels, .. } = NumberedClasses::of(&features.samples);
     write_file(&folder.join("features.libsvm"), |file| {
         for row in first_copies(features) {
-            let label = labels[row];
+            let label = labels[row].iter().format(",");
             let entries = entries(features, row)
                 .format_with("", |(column, value), f| f(&format_args!(" {}:{value}", column + 1)));
             writeln!(file, "{label}{entries}")?;
@@ -95,9 +94,10 @@ fn quoted(name: &str) -> String {
     format!("'{escaped}'")
 }
 
-/// Writes ARFF's sparse form, which WEKA reads for dense rows too.
+/// Writes ARFF's sparse form, which WEKA reads for dense rows too. Sets of labels take a last
+/// attribute of 0 or 1 for each class, as MEKA and Mulan read them.
 pub fn arff(features: &Features, folder: &Path) -> Result<()> {
-    let NumberedClasses { names, labels } = NumberedClasses::of(&features.samples)?;
+    let NumberedClasses { names, labels, are_sets } = NumberedClasses::of(&features.samples);
     let classes = names.iter().map(|class| quoted(class)).collect_vec();
     let width = features.shape.width();
     write_file(&folder.join("features.arff"), |file| {
@@ -105,12 +105,24 @@ pub fn arff(features: &Features, folder: &Path) -> Result<()> {
         for name in column_names(&features.shape) {
             writeln!(file, "@attribute {} numeric", quoted(&name))?;
         }
-        // No word has a full stop, so none has this name.
-        writeln!(file, "@attribute .class {{{}}}\n@data", classes.join(","))?;
+        // No word has a full stop, so none has one of these names.
+        if are_sets {
+            for name in &names {
+                writeln!(file, "@attribute {} {{0,1}}", quoted(&format!(".has_{name}")))?;
+            }
+        } else {
+            writeln!(file, "@attribute .class {{{}}}", classes.join(","))?;
+        }
+        writeln!(file, "@data")?;
         for row in first_copies(features) {
             let entries = entries(features, row)
                 .format_with("", |(column, value), f| f(&format_args!("{column} {value},")));
-            writeln!(file, "{{{entries}{width} {}}}", classes[labels[row] as usize])?;
+            let targets = if are_sets {
+                labels[row].iter().map(|class| format!("{} 1", width + class)).join(",")
+            } else {
+                format!("{width} {}", classes[labels[row][0]])
+            };
+            writeln!(file, "{{{entries}{targets}}}")?;
         }
         Ok(())
     })

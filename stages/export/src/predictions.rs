@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use itertools::chain;
+use itertools::{Itertools, chain};
 use pipe_data::{ModelCard, Predictions, Role, spreadsheet_text};
 use safetensors::SafeTensors;
 
@@ -14,24 +14,27 @@ use crate::output::write_file;
 const VOCABULARY: [&str; 2] = ["words", "words.lengths"];
 
 /// Each class has a column for its probability and one for its score, where the model gives those.
-/// The column `answer` is empty where the model abstains.
+/// The column `answer` is empty where the model abstains. With sets of labels, `class` has them all
+/// joined by `+`, and each class also has a column that says whether it is among them.
 pub fn csv(predictions: &Predictions, folder: &Path) -> Result<()> {
-    predictions.samples.ensure_one_label()?;
     let classes = &predictions.info.classes;
     let have_scores = predictions.of(Role::Test).any(|test| !test.prediction.scores.is_empty());
     let with_probability = 0..if predictions.have_probabilities() { classes.len() } else { 0 };
     let with_score = 0..if have_scores { classes.len() } else { 0 };
+    let with_mark = 0..if predictions.samples.has_label_sets() { classes.len() } else { 0 };
     let heading = |prefix: &str, class: usize| format!("{prefix}_{}", class_name(&classes[class]));
     let mut table = csv::Writer::from_path(folder.join("predictions.csv"))?;
     table.write_record(chain!(
         ["id", "class", "problem", "role", "answer"].map(String::from),
         with_probability.clone().map(|class| heading("p", class)),
         with_score.clone().map(|class| heading("score", class)),
+        with_mark.clone().map(|class| heading("has", class)),
     ))?;
     for row in chain(predictions.of(Role::Validation), predictions.of(Role::Test)) {
+        let labels = predictions.samples.label_set(row.row as usize);
         let texts = [
             row.sample.id.as_str(),
-            class_name(&row.sample.class),
+            &labels.iter().map(class_name).join("+"),
             &row.problem.to_string(),
             row.role.name(),
             predictions.predicted_class(&row).map_or("", class_name),
@@ -43,6 +46,7 @@ pub fn csv(predictions: &Predictions, folder: &Path) -> Result<()> {
             texts.map(spreadsheet_text),
             with_probability.clone().map(|class| prediction.probability(class).to_string()),
             with_score.clone().map(score),
+            with_mark.clone().map(|class| u8::from(labels.contains(&classes[class])).to_string()),
         ))?;
     }
     Ok(table.flush()?)

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use itertools::Itertools;
-use pipe_data::{Cell, Direction, NANOS_PER_SECOND, Part, Split, TraceNeed, Traces};
+use pipe_data::{Cell, Direction, Lineage, NANOS_PER_SECOND, Part, Split, TraceNeed, Traces};
 use rayon::prelude::*;
+use serde_json::json;
 
 use crate::classes::NumberedClasses;
 use crate::npz::Npz;
@@ -44,8 +45,12 @@ pub fn export(
     layout: TraceLayout,
     folder: &Path,
 ) -> Result<()> {
-    let classes = NumberedClasses::of(&traces.samples)?;
+    let classes = NumberedClasses::of(&traces.samples);
     let is_array = matches!(layout, TraceLayout::Wflib { .. });
+    ensure!(
+        is_array || !classes.are_sets,
+        "the traces have sets of labels, which only `--format wflib` holds"
+    );
     // Text needs times, and `require` fails for traces that have none.
     let traces = if is_array { traces } else { traces.require(&[TraceNeed::Times])? };
     let exporter = Exporter {
@@ -124,16 +129,26 @@ impl Exporter<'_> {
             values.resize(width, 0.0);
             values
         });
-        let labels = placed.iter().map(|trace| self.classes.labels[trace.row]).collect();
-        let paths = placed.iter().map(|trace| self.paths.of(trace.row, trace.part)).collect_vec();
+        let names = placed.iter().map(|&trace| self.name_in_array(trace)).collect_vec();
 
         let mut npz = Npz::create(path)?;
         npz.numbers("X", &[placed.len(), width], signed_times)?;
-        npz.numbers::<i64>("y", &[placed.len()], [labels])?;
-        npz.texts("classes", &[self.classes.names.len()], &self.classes.names)?;
-        // From these paths the loader restores each trace's name.
-        npz.texts("pipe_names", &[placed.len()], &paths)?;
+        self.classes.add_arrays(&mut npz, &placed.iter().map(|trace| trace.row).collect_vec())?;
+        npz.texts("pipe_names", &[placed.len()], &names)?;
         npz.finish()
+    }
+
+    /// The text from which the loader restores a trace's name and class: the path that it would
+    /// have in a folder. No path spells a set of labels, so those are JSON. A merged trace keeps
+    /// its sources there, or a later split could put two merges of one load on different sides.
+    fn name_in_array(&self, Placed { row, part }: Placed) -> String {
+        if !self.classes.are_sets {
+            return self.paths.of(row, part);
+        }
+        let samples = &self.traces.samples;
+        let Lineage { sources, labels, .. } = samples.lineage(row);
+        let (name, part) = (samples[row].name(), part.map(Part::name));
+        json!({ "name": name, "labels": labels, "sources": sources, "part": part }).to_string()
     }
 }
 

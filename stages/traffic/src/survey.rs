@@ -1,7 +1,8 @@
 //! What a set of traces is like, for `pipe inspect`.
 
+use indexmap::IndexMap;
 use itertools::Itertools;
-use pipe_data::{NANOS_PER_SECOND, Survey, Traces, first_few};
+use pipe_data::{NANOS_PER_SECOND, Name, Samples, Survey, Traces, first_few};
 use rayon::prelude::*;
 
 use crate::select::outliers;
@@ -24,7 +25,7 @@ pub fn survey(traces: &Traces) -> Survey {
     survey.fact("outgoing cells", outgoing);
     survey.fact("incoming cells", cells - outgoing);
 
-    let (visits_by_site, unmonitored) = traces.samples.by_site();
+    let (visits_by_site, unmonitored) = rows_by_label(&traces.samples);
     survey.fact("sites", visits_by_site.len());
     if !visits_by_site.is_empty() {
         let names = visits_by_site.keys().map(|site| site.to_string()).collect_vec();
@@ -39,8 +40,13 @@ pub fn survey(traces: &Traces) -> Survey {
     survey.fact("duplicates", rows.len() - distinct);
     survey.fact("under 50 cells", count_where(&|row| traces.length(row) < FEWEST_CELLS));
     let visits = visits_by_site.values().collect_vec();
-    let outlier_count: usize = visits.par_iter().map(|visits| outliers(traces, visits).len()).sum();
-    survey.fact("outliers", outlier_count);
+    if traces.samples.has_label_sets() {
+        let label_counts = rows.clone().map(|row| traces.samples.label_set(row).len() as f64);
+        survey.spread("labels of a trace", label_counts);
+    } else {
+        let outlier_counts = visits.par_iter().map(|visits| outliers(traces, visits).len());
+        survey.fact("outliers", outlier_counts.sum::<usize>());
+    }
 
     survey.spread("visits to a site", visits.iter().map(|visits| visits.len() as f64));
     survey.spread("cells of a trace", rows.clone().map(|row| traces.length(row) as f64));
@@ -48,4 +54,20 @@ pub fn survey(traces: &Traces) -> Survey {
     let seconds = last_times_ns.map(|&time_ns| time_ns as f64 / NANOS_PER_SECOND as f64);
     survey.spread("seconds of a trace", seconds);
     survey
+}
+
+/// The rows that have each monitored site among their labels, and then those that have an
+/// unmonitored page.
+fn rows_by_label(samples: &Samples) -> (IndexMap<Name, Vec<usize>>, Vec<usize>) {
+    let mut sites = IndexMap::<_, Vec<_>>::new();
+    let mut unmonitored = Vec::new();
+    for row in 0..samples.len() {
+        for label in samples.label_set(row) {
+            match label {
+                Some(site) => sites.entry(site).or_default().push(row),
+                None => unmonitored.push(row),
+            }
+        }
+    }
+    (sites, unmonitored)
 }

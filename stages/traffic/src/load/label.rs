@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pipe_data::{Class, Part};
+use pipe_data::{Class, Lineage, Name, Part};
 
 /// What pandas, R, NumPy and SQL write for a value that is missing.
 const MISSING_MARKS: [&str; 8] = ["", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"];
@@ -11,7 +11,7 @@ const MISSING_MARKS: [&str; 8] = ["", "na", "n/a", "#n/a", "<na>", "nan", "none"
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Word {
     Number(u64),
-    Text(pipe_data::Name),
+    Text(Name),
 }
 
 /// The class that a label in a file stands for.
@@ -19,12 +19,25 @@ pub enum Word {
 pub enum Site {
     Unmonitored,
     Monitored(Word),
+    /// The sites in the tabs of one trace, of which there are at least two.
+    Several(Vec<Word>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum TraceName {
-    Visit { site: Word, subpage: Option<Word>, visit: u64 },
+    Visit {
+        site: Word,
+        subpage: Option<Word>,
+        visit: u64,
+    },
     Unmonitored(Word),
+    /// A trace with a set of labels. It has `sources` if `pipe export` wrote it as a merge of
+    /// those.
+    Tabs {
+        name: Word,
+        labels: Vec<Class>,
+        sources: Vec<Name>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,7 +45,7 @@ pub struct Label {
     pub name: TraceName,
     pub part: Option<Part>,
     /// The page whose visits must stay on one side of a split.
-    pub page: Option<pipe_data::Name>,
+    pub page: Option<Name>,
 }
 
 /// Whether a folder, file or site of this name stands for the unmonitored pages.
@@ -66,7 +79,16 @@ impl Site {
     pub fn monitored(&self) -> Option<&Word> {
         match self {
             Self::Monitored(site) => Some(site),
-            Self::Unmonitored => None,
+            Self::Unmonitored | Self::Several(_) => None,
+        }
+    }
+
+    /// The name of each monitored site that it stands for.
+    pub fn names(&self) -> &[Word] {
+        match self {
+            Self::Unmonitored => &[],
+            Self::Monitored(site) => std::slice::from_ref(site),
+            Self::Several(sites) => sites,
         }
     }
 }
@@ -93,12 +115,21 @@ impl TraceName {
     pub fn site(&self) -> Option<&Word> {
         match self {
             Self::Visit { site, .. } => Some(site),
-            Self::Unmonitored(_) => None,
+            Self::Unmonitored(_) | Self::Tabs { .. } => None,
         }
     }
 
     pub fn class(&self) -> Class {
         self.site().map(|site| site.to_string().into())
+    }
+
+    /// The trace's lineage in a data set that has sets of labels, where even one label is a set.
+    pub fn lineage_with_label_set(&self) -> Lineage {
+        let (labels, sources) = match self {
+            Self::Tabs { labels, sources, .. } => (labels.clone(), sources.clone()),
+            _ => (vec![self.class()], Vec::new()),
+        };
+        Lineage { sources, copy: 0, labels: Some(labels) }
     }
 }
 
@@ -108,6 +139,8 @@ impl fmt::Display for TraceName {
             Self::Visit { site, subpage: None, visit } => write!(f, "{site}-{visit}"),
             Self::Visit { site, subpage: Some(page), visit } => write!(f, "{site}-{page}-{visit}"),
             Self::Unmonitored(page) => page.fmt(f),
+            Self::Tabs { name: Word::Number(number), .. } => write!(f, "tabs-{number}"),
+            Self::Tabs { name, .. } => name.fmt(f),
         }
     }
 }

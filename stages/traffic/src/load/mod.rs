@@ -37,7 +37,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use parking_lot::Mutex;
-use pipe_data::{Facts, Sample, Trace, Traces, first_few};
+use pipe_data::{Facts, Sample, SampleLayout, Trace, Traces, first_few};
 use pipe_engine::{Invalid, Job, ResourceNeeds, Stage, StageProperties, UserPath};
 use pipe_files::Undecided;
 use schemars::JsonSchema;
@@ -46,7 +46,7 @@ use serde::{Deserialize, Serialize};
 use capture::CaptureSummary;
 use entries::{Content, Entry, Finder};
 use format::Format;
-use label::Label;
+use label::{Label, TraceName};
 use names::{Naming, NamingOptions};
 use options::ReadOptions;
 use raw_trace::{OVER_AN_HOUR, RawTrace};
@@ -127,13 +127,14 @@ impl Stage for Load {
         let entries = self.entries(&spool, job)?;
         let reader = EntryReader::new(&entries, &self.reading, &spool)?;
         let findings = Mutex::new(Findings::default());
-        Traces::write(job, false, entries.len(), |position| {
+        let layout = layout_of(&entries);
+        Traces::write_with_layout(job, layout, entries.len(), |position| {
             let entry = &entries[position];
             match reader.read(&entry.content) {
                 Ok((trace, summary)) => {
                     let tally = Tally::of(&trace);
                     findings.lock().add(tally, summary);
-                    Ok(Some(self.trace(&entry.label, trace)))
+                    Ok(Some(self.trace(&entry.label, trace, layout)))
                 }
                 Err(error) if pipe_engine::is_transient(&error) || error.is::<Undecided>() => {
                     Err(error)
@@ -200,8 +201,11 @@ impl Load {
         Ok(entries)
     }
 
-    fn trace(&self, label: &Label, raw: RawTrace) -> Trace {
-        let RawTrace { mut cells, facts, .. } = raw;
+    fn trace(&self, label: &Label, raw: RawTrace, layout: SampleLayout) -> Trace {
+        let RawTrace { mut cells, mut facts, .. } = raw;
+        if layout.has_label_sets {
+            facts.lineage = label.name.lineage_with_label_set();
+        }
         if !self.reading.sizes {
             cells.iter_mut().for_each(|cell| cell.size = 1);
         }
@@ -238,6 +242,17 @@ impl Load {
         captures.report(job);
         Ok(())
     }
+}
+
+fn layout_of(entries: &[Entry]) -> SampleLayout {
+    let mut layout = SampleLayout::loaded(false);
+    for entry in entries {
+        if let TraceName::Tabs { sources, .. } = &entry.label.name {
+            layout.has_label_sets = true;
+            layout.is_derived |= !sources.is_empty();
+        }
+    }
+    layout
 }
 
 /// Shows a few traces from all over the data set, each with the site that it was given.

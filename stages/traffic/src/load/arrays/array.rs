@@ -39,6 +39,20 @@ fn site_of_number(number: f64) -> Result<Site> {
     Ok(if number < 0.0 { Site::Unmonitored } else { Site::Monitored(Word::Number(number as u64)) })
 }
 
+/// Reads a label that has a 1 for the site in each tab of a trace, and a 0 for every other site.
+fn site_of_marks(marks: &[f64]) -> Result<Site> {
+    if let Some(other) = marks.iter().find(|&&mark| mark != 0.0 && mark != 1.0) {
+        bail!("expected one label, or a 0 or 1 for each site, and found {other} among several");
+    }
+    let sites = marks.iter().positions(|&mark| mark == 1.0).map(|site| Word::Number(site as u64));
+    let sites = sites.collect_vec();
+    match &sites[..] {
+        [] => bail!("it has no label, since it has a 0 for every site"),
+        [site] => Ok(Site::Monitored(site.clone())),
+        _ => Ok(Site::Several(sites)),
+    }
+}
+
 fn site_of_text(text: &str) -> Result<Site> {
     ensure!(!is_missing_mark(text), "it has no label");
     Ok(if without_point_zero(text) == "-1" {
@@ -77,19 +91,14 @@ impl Item {
         }
     }
 
-    /// Reads it as a label, which may be one-hot.
+    /// Reads it as a label, which may be a 0 or 1 for each site.
     pub fn site(&self) -> Result<Site> {
         match self {
             Self::Packed(dtype, _) if dtype.is_text() => site_of_text(&self.text()?),
             Self::Packed(dtype, bytes) if bytes.len() == dtype.size => {
                 site_of_number(dtype.number(bytes))
             }
-            Self::Packed(..) => match self.numbers()?.1.split_last() {
-                Some((1.0, before)) if before.iter().all(|&number| number == 0.0) => {
-                    site_of_number(before.len() as f64)
-                }
-                _ => bail!("expected one label, and not those of several tabs"),
-            },
+            Self::Packed(..) => site_of_marks(&self.numbers()?.1),
             Self::Number(number) => site_of_number(*number),
             Self::Text(text) => site_of_text(text),
             Self::Missing => bail!("it has no label"),

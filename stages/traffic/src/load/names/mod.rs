@@ -6,6 +6,7 @@ mod claims;
 mod convention;
 mod from_paths;
 mod kinds_of_names;
+mod label_sets;
 mod labels_table;
 mod naming;
 mod paths;

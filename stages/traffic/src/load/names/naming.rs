@@ -13,7 +13,7 @@ use super::claims::{Claim, keep_only_distinct_visits, number_visits};
 use super::labels_table::LabelsTable;
 use super::paths::{TracePath, trailing_number};
 use super::pattern::Pattern;
-use super::{convention, from_paths};
+use super::{convention, from_paths, label_sets};
 use crate::load::extensions::split_extension;
 use crate::load::format::Format;
 use crate::load::found::{FoundName, FoundTrace};
@@ -162,6 +162,17 @@ impl<'a> Naming<'a> {
             paths.is_some() || !self.is_custom(),
             "`pattern` and `labels` cannot name the rows of an array"
         );
+        if !self.all_unmonitored
+            && let Some(labels) = label_sets::of_exported(traces)
+        {
+            self.decided("the exported names");
+            ensure!(
+                self.unmonitored_class.is_none_or(|class| class == NO_CLASS),
+                "exported sets of labels say themselves which pages are unmonitored; leave out \
+                 `unmonitored_class`"
+            );
+            return labels;
+        }
         if let Some(exported) = exported.collect::<Option<Vec<_>>>() {
             self.decided("the exported names");
             let labels =
@@ -205,7 +216,8 @@ impl<'a> Naming<'a> {
         numbered_pages: usize,
     ) -> Result<Vec<Label>> {
         let site_of = |trace: &FoundTrace| trace.site.as_ref().and_then(Site::monitored).cloned();
-        let visit_counts = traces.iter().filter_map(site_of).counts();
+        let all_sites = traces.iter().flat_map(|trace| &trace.site).flat_map(Site::names);
+        let visit_counts = all_sites.cloned().counts();
         let unmonitored_class =
             self.unmonitored_class.filter(|&class| class != NO_CLASS).map(Word::from);
         if let Some(class) = &unmonitored_class {
@@ -218,6 +230,9 @@ impl<'a> Naming<'a> {
             && format.may_number_the_unmonitored()
         {
             doubt_highest_label(visit_counts.into_iter().sorted().collect())?;
+        }
+        if !self.all_unmonitored && label_sets::are_needed(traces) {
+            return Ok(label_sets::of_rows(traces, unmonitored_class.as_ref()));
         }
         let claim = |trace: &FoundTrace| Claim {
             site: site_of(trace)
