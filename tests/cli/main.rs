@@ -18,6 +18,7 @@ mod learners;
 mod logs;
 mod manifests;
 mod mistakes;
+mod multi_tab;
 #[cfg(feature = "torch")]
 mod networks;
 mod numbers;

@@ -44,10 +44,7 @@ impl Uncertainty {
     /// The uncertainty of the rate that pools `shares`, each of which is an independent group of
     /// trials. `trials` is the number of trials in all groups.
     ///
-    /// The jackknife leaves out each group in turn, which gives the ratio's variance. The interval
-    /// is then Wilson's for as many independent trials as would have that variance, widened for few
-    /// groups by Student's t (Korn and Graubard, 1998). Where every trial came out alike, nothing
-    /// shows how much a group's trials hang together, and each group counts as one.
+    /// The jackknife leaves out each group in turn, which gives the ratio's variance.
     pub fn over_groups(shares: impl IntoIterator<Item = Share>, trials: u64) -> Self {
         let shares = Vec::from_iter(shares.into_iter().filter(|share| share.total > 0.0));
         let groups = shares.len() as f64;
@@ -59,16 +56,26 @@ impl Uncertainty {
         let mean = rates_without_one.clone().sum::<f64>() / groups;
         let squares: f64 = rates_without_one.map(|rate| (rate - mean).powi(2)).sum();
         let variance = squares * (groups - 1.0) / groups;
-        let interval = student(shares.len()).and_then(|t| {
+        Self::with_variance(rate, variance, shares.len(), trials)
+    }
+
+    /// The uncertainty of a `rate` whose `variance` was estimated from so many independent `groups`
+    /// of dependent `trials`.
+    ///
+    /// The interval is Wilson's for as many independent trials as would have that variance, widened
+    /// for few groups by Student's t (Korn and Graubard, 1998). Where every trial came out alike,
+    /// nothing shows how much a group's trials hang together, and each group counts as one.
+    pub fn with_variance(rate: f64, variance: f64, groups: usize, trials: u64) -> Self {
+        let interval = student(groups).and_then(|t| {
             let variance_of_one_trial = rate * (1.0 - rate);
             let effective_trials = if variance_of_one_trial == 0.0 {
-                groups
+                groups as f64
             } else {
                 (variance_of_one_trial / variance * (Z / t).powi(2)).min(trials as f64)
             };
             wilson(rate * effective_trials, effective_trials)
         });
-        Self { samples: shares.len() as u64, interval }
+        Self { samples: groups as u64, interval }
     }
 }
 

@@ -44,6 +44,8 @@ const RATE_COLUMNS: &[RateColumn] = &[
     RateColumn::new("multi_precision", "Multi-precision"),
     RateColumn::new("r_precision", "r-precision"),
     RateColumn::new("validation_accuracy", "Validation accuracy"),
+    RateColumn::new("validation_map_at_k", "Validation MAP@k"),
+    RateColumn::new("auc", "AUC"),
     RateColumn::new("importance", "Importance"),
     RateColumn::new("score", "Score"),
 ];
@@ -59,6 +61,12 @@ const DEFINITIONS: &[(&str, &str)] = &[
     ("two_tpr", "The share of monitored visits that are answered as any monitored site."),
     ("multi_tpr", "The share of monitored visits that are answered as the right site."),
     ("fpr", "The share of unmonitored visits that are answered as a monitored site."),
+    ("precision_at_k", "The share of a trace's first k guesses that are sites in its tabs."),
+    ("precision_at_1", "The share of traces whose first guess is a site in one of their tabs."),
+    ("best_precision_at_k", "The P@k of a perfect attack, which a site in two tabs lowers."),
+    ("map_at_k", "The mean of the precisions of the first 1 to k guesses, as WFlib defines it."),
+    ("auc", "The area under each class's ROC curve, averaged over classes."),
+    ("macro_", "The precision, recall or F1 score of each tested site, averaged over sites."),
     ("precision", "The share of alarms that are visits to any monitored site."),
     (
         "multi_precision",

@@ -1,10 +1,16 @@
 //! Website fingerprinting: trace formats, the synthetic crawl, defenses and trace features.
 
+mod coarsen;
+mod cut;
 mod defense;
 mod features;
+mod interleave;
+mod join;
 mod load;
+mod merge;
 #[cfg(test)]
 mod notation;
+mod part;
 mod python;
 mod select;
 mod survey;
@@ -20,6 +26,11 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<load::Load>(),
         Kind::of::<synthetic::Synthetic>(),
         Kind::of::<select::Select>(),
+        Kind::of::<part::PartOfSplit>(),
+        Kind::of::<join::Join>(),
+        Kind::of::<merge::Merge>(),
+        Kind::of::<cut::Cut>(),
+        Kind::of::<coarsen::Coarsen>(),
         Kind::of::<defense::none::Undefended>(),
         Kind::of::<python::defense::PythonDefense>(),
         Kind::of::<defense::tamaraw::Tamaraw>(),

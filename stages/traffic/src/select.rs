@@ -27,6 +27,11 @@ pub struct Select {
     /// How many monitored sites to keep. By default all.
     #[schemars(range(min = 1))]
     sites: Option<usize>,
+    /// How many sites to pass over before those that are kept. Two stages with one seed have no
+    /// site in common if one passes over as many as the other keeps.
+    #[serde(default)]
+    #[schemars(extend("x-added" = [0]))]
+    skip_sites: usize,
     /// How many traces of each site to keep. By default all.
     #[schemars(range(min = 1))]
     per_site: Option<usize>,
@@ -56,7 +61,21 @@ impl Stage for Select {
         self.drop_bad_traces(&traces, &mut sites, &mut unmonitored, job)?;
 
         let mut shortage = Shortage::default();
-        shortage.limit("sites", self.sites.unwrap_or(0), sites.len(), "the data");
+        let mut site_owner = "the data".to_owned();
+        if self.skip_sites > 0 {
+            ensure!(
+                self.skip_sites < sites.len(),
+                "`skip_sites` is {}, and the data has only {} sites",
+                self.skip_sites,
+                sites.len()
+            );
+            if self.shuffle {
+                self.random.shuffle::<Self, _>(&mut sites, |site| site.name.to_string());
+            }
+            sites.drain(..self.skip_sites);
+            site_owner += " after `skip_sites`";
+        }
+        shortage.limit("sites", self.sites.unwrap_or(0), sites.len(), &site_owner);
         shortage.limit("unmonitored", self.unmonitored.unwrap_or(0), unmonitored.len(), "the data");
         self.keep(&mut sites, self.sites, |site| site.name.to_string());
         if let Some(smallest) = sites.iter().min_by_key(|site| site.rows.len()) {

@@ -22,6 +22,11 @@ pub struct ClosedWorld {
     #[serde_inline_default(vec![2, 5])]
     #[schemars(inner(range(min = 2, max = RANKED_CLASSES)))]
     top: Vec<usize>,
+    /// Whether to give `macro_precision`, `macro_recall` and `macro_f1` too: each site's precision,
+    /// recall and F1 score, averaged over the tested sites.
+    #[serde(default)]
+    #[schemars(extend("x-added" = [false]))]
+    macro_averages: bool,
     #[serde(flatten)]
     part: MeasuredPart,
 }
@@ -79,8 +84,13 @@ impl Stage for ClosedWorld {
             });
         }
         let mut metrics = predictions.findings.clone();
+        let by_class = confusion::add_tables(&mut metrics, &predictions, |row| {
+            predictions.predicted_class(row)
+        });
+        if self.macro_averages {
+            accuracies.extend(confusion::macro_averages(&by_class));
+        }
         metrics.metrics.splice(..0, accuracies);
-        confusion::add_tables(&mut metrics, &predictions, |row| predictions.predicted_class(row));
         self.part.write(metrics, &predictions.findings, job)
     }
 }

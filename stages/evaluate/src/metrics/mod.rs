@@ -2,11 +2,14 @@
 //! split are pooled.
 
 pub mod attribution;
+mod auc;
 pub mod closed_world;
 mod confusion;
 mod curve;
 pub mod decoy_overhead;
+pub mod multi_label;
 pub mod open_world;
 pub mod overhead;
 mod part;
+mod shared_sources;
 mod tallies;

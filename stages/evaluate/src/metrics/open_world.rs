@@ -135,7 +135,10 @@ fn alarm_at<'a>(
 }
 
 /// Counts the outcomes of the test rows. `threshold` gives the threshold of each problem.
-fn tally(predictions: &Predictions, threshold: impl Fn(u32) -> f32) -> Tallies<OpenWorldCounts> {
+fn tally(
+    predictions: &Predictions,
+    threshold: impl Fn(u32) -> f32,
+) -> Tallies<'_, OpenWorldCounts> {
     Tallies::of(predictions, |counts: &mut OpenWorldCounts, row| {
         let truth = &row.sample.class;
         counts.add_visit(truth);

@@ -9,9 +9,11 @@
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
-use pipe_data::{Metric, PredictionRow, Predictions, REAL, Share, Uncertainty};
+use pipe_data::{Metric, PredictionRow, Predictions, REAL, Samples, Share, Uncertainty};
 use pipe_engine::Job;
 use rustc_hash::FxBuildHasher;
+
+use super::shared_sources::{self, SourcedShare};
 
 /// The two counts of which a rate is the ratio.
 #[derive(Clone, Copy)]
@@ -32,20 +34,22 @@ impl Ratio {
     }
 }
 
-/// Some counts `C` for each independent group of test rows.
-pub struct Tallies<C> {
-    groups: Vec<C>,
-    /// Whether every row is independent of the others, so that the rows are binomial trials.
+/// Some counts `C` for each group of test rows.
+pub struct Tallies<'a, C> {
+    groups: IndexMap<Group<'a>, C, FxBuildHasher>,
+    /// Whether every row is one trial and independent of the others, so that a rate is binomial.
     are_independent: bool,
 }
 
-/// What the rows of one group have in common.
+/// What the rows of one group have in common. Groups are independent unless one is a merge.
 #[derive(PartialEq, Eq, Hash)]
 enum Group<'a> {
     /// The rows are known to be independent, so one tally can count them all.
     Everything,
     /// The rows were made from the loaded trace with this id.
     Trace(&'a str),
+    /// The rows were merged from the loaded traces with these ids.
+    Merge(Vec<&'a str>),
     /// The rows are queries of the user with this name.
     User(Option<&'a str>),
     /// The rows are of one problem. Under an obfuscator that leaves the sender known, each user has
@@ -53,9 +57,28 @@ enum Group<'a> {
     Problem(u32),
 }
 
-impl<C: Default> Tallies<C> {
+impl<'a> Group<'a> {
+    fn of_trace(samples: &'a Samples, row: usize) -> Self {
+        if samples.is_merged(row) {
+            Self::Merge(samples.sources(row).collect())
+        } else {
+            Self::Trace(samples.sources(row).next().unwrap_or_default())
+        }
+    }
+
+    /// The ids of the loaded traces that the group's rows were made from.
+    fn sources(&self) -> &[&'a str] {
+        match self {
+            Self::Trace(source) => std::slice::from_ref(source),
+            Self::Merge(sources) => sources,
+            Self::Everything | Self::User(_) | Self::Problem(_) => &[],
+        }
+    }
+}
+
+impl<'a, C: Default> Tallies<'a, C> {
     /// Calls `count` to add each [scored](Predictions::scored) row to the counts of its group.
-    pub fn of(predictions: &Predictions, mut count: impl FnMut(&mut C, &PredictionRow)) -> Self {
+    pub fn of(predictions: &'a Predictions, mut count: impl FnMut(&mut C, &PredictionRow)) -> Self {
         let Predictions { samples, info, .. } = predictions;
         let subject = info.subjects.first();
         let may_repeat_traces =
@@ -66,35 +89,74 @@ impl<C: Default> Tallies<C> {
             let group = match subject {
                 Some(user) if user.class.as_deref() == Some(REAL) => Group::Problem(row.problem),
                 Some(_) => Group::User(row.sample.class.as_deref()),
-                None if may_repeat_traces => {
-                    Group::Trace(samples.sources(row.row as usize).next().unwrap_or_default())
-                }
+                None if may_repeat_traces => Group::of_trace(samples, row.row as usize),
                 None => Group::Everything,
             };
             count(groups.entry(group).or_default(), &row);
             row_count += 1;
         }
-        let are_independent =
-            subject.is_none() && (!may_repeat_traces || groups.len() == row_count);
-        Self { groups: groups.into_values().collect(), are_independent }
+        let are_independent = subject.is_none()
+            && (!may_repeat_traces || groups.len() == row_count)
+            && !has_merges(&groups);
+        Self { groups, are_independent }
+    }
+
+    /// Starts tallies of traces each of which is several trials, as the guesses at its tabs are.
+    /// [`Self::counts_of_trace`] gives the counts to add to.
+    pub fn by_trace() -> Self {
+        Self { groups: IndexMap::default(), are_independent: false }
+    }
+
+    /// The counts of the group that this `row` of `samples` is in.
+    pub fn counts_of_trace(&mut self, samples: &'a Samples, row: usize) -> &mut C {
+        self.groups.entry(Group::of_trace(samples, row)).or_default()
     }
 
     /// The rate over all groups, where `ratio` picks the rate's two counts out of a group's.
     pub fn rate(&self, name: &str, label: &str, ratio: impl Fn(&C) -> Ratio) -> Metric {
-        let ratios = Vec::from_iter(self.groups.iter().map(ratio));
+        let ratios = Vec::from_iter(self.groups.values().map(ratio));
         let hits = ratios.iter().map(|ratio| ratio.hits).sum();
         let total = ratios.iter().map(|ratio| ratio.total).sum();
         let rate = Metric::rate(name, label, hits, total);
         if self.are_independent {
             return rate;
         }
-        rate.with_uncertainty(Uncertainty::over_groups(ratios.into_iter().map(Ratio::share), total))
+        rate.with_uncertainty(self.uncertainty(ratios.into_iter().map(Ratio::share), total))
     }
+
+    /// The mean of a score from 0 to 1 that each row has, in tallies that are [`Self::by_trace`].
+    /// `share` gives the sum of a group's scores, and its number of rows.
+    pub fn mean(&self, name: &str, label: &str, share: impl Fn(&C) -> Share) -> Metric {
+        let shares = Vec::from_iter(self.groups.values().map(share));
+        let sum: f64 = shares.iter().map(|share| share.hits).sum();
+        let rows: f64 = shares.iter().map(|share| share.total).sum();
+        let uncertainty = self.uncertainty(shares.into_iter(), rows as u64);
+        Metric::new(name, label, sum / rows).with_uncertainty(uncertainty)
+    }
+
+    /// The uncertainty of a rate of so many `trials`, given the share of each group in turn.
+    fn uncertainty(&self, shares: impl Iterator<Item = Share>, trials: u64) -> Uncertainty {
+        if !has_merges(&self.groups) {
+            return Uncertainty::over_groups(shares, trials);
+        }
+        let with_sources = |(group, share)| SourcedShare { sources: Group::sources(group), share };
+        shared_sources::uncertainty(
+            self.groups.keys().zip(shares).map(with_sources).collect(),
+            trials,
+        )
+    }
+}
+
+fn has_merges<C>(groups: &IndexMap<Group, C, FxBuildHasher>) -> bool {
+    groups.keys().any(|group| matches!(group, Group::Merge(_)))
 }
 
 /// Fails unless some test row can be scored against one true class, and notes how many cannot.
 pub fn ensure_scorable(predictions: &Predictions, job: &Job) -> Result<()> {
-    predictions.samples.ensure_one_label()?;
+    ensure!(
+        !predictions.samples.has_label_sets(),
+        "its samples have sets of labels; use metrics.multi-label"
+    );
     let tested = predictions.measured().count();
     let scored = predictions.scored().count();
     let role = predictions.measured_role.name();

@@ -35,6 +35,10 @@ pub struct Holdout {
     /// site has. Otherwise each is tested on that fraction of its own, as in the Var-CNN paper.
     #[serde(default)]
     shared_test: bool,
+    /// In place of `per_site`, how many traces of each site to train and validate on: the N of
+    /// N-shot learning. Every N is tested on the same traces, the fraction `test` of each site.
+    #[schemars(range(min = 1), extend("x-added" = [null]))]
+    shots: Option<usize>,
     /// How many unmonitored pages to train and validate on. By default all that `test` leaves.
     unmonitored_train: Option<usize>,
     /// How many unmonitored pages to test on. By default the fraction `test`.
@@ -52,13 +56,21 @@ impl Stage for Holdout {
     type Output = Split;
 
     fn resolve_defaults(&mut self) -> Result<(), Invalid> {
+        let has_one_size = self.shots.is_none() || self.per_site.is_none();
+        Invalid::unless(has_one_size, "shots", "give either `per_site` or `shots`")?;
         check_fractions(self.test, self.validation)
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let units = Units::new(TracesOrQueries::Traces(self.data.open()?));
         let samples = units.samples();
-        if self.per_site.or(self.unmonitored_train).or(self.unmonitored_test).is_some() {
+        if self
+            .per_site
+            .or(self.shots)
+            .or(self.unmonitored_train)
+            .or(self.unmonitored_test)
+            .is_some()
+        {
             ensure!(
                 !units.has_repeats(),
                 "the traces have subpages, which are split whole; give sizes to `traffic.select` \
@@ -75,6 +87,10 @@ impl Stage for Holdout {
         if let Some((per_site, (site, rows))) = self.per_site.zip(smallest_site) {
             shortage.limit("per_site", per_site, rows.len(), &format!("site {site}"));
         }
+        if let Some((shots, (site, rows))) = self.shots.zip(smallest_site) {
+            let untested = rows.len() - fraction_of(rows.len(), self.test);
+            shortage.limit("shots", shots, untested, &format!("the training part of site {site}"));
+        }
         let unmonitored_sizes = self.unmonitored_sizes(unmonitored.len(), &mut shortage);
         shortage.check()?;
 
@@ -89,7 +105,7 @@ impl Stage for Holdout {
         for (site, mut rows) in sites {
             shuffle(&mut rows);
             let used = self.per_site.unwrap_or(rows.len());
-            pool.extend(&rows[..used - fraction_of(used, self.test)]);
+            pool.extend(&rows[..self.shots.unwrap_or(used - fraction_of(used, self.test))]);
             let test_end = if self.shared_test { rows.len() } else { used };
             let test_start = test_end - test_count(test_end, self.test, site)?;
             test.extend(&rows[test_start..test_end]);

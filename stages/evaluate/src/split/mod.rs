@@ -10,6 +10,7 @@ pub mod given;
 pub mod holdout;
 mod labelled;
 pub mod mix;
+pub mod one_page;
 mod output;
 mod periods;
 pub mod time;

@@ -27,7 +27,7 @@ const RANKING_LENGTH: usize = 10;
 const LOG_AXIS_RATIO: f64 = 20.0;
 
 /// The metrics that stand for an attack's success, in order of preference.
-const SUCCESS_METRICS: [&str; 3] = ["multi_tpr", "accuracy", "mean_tpr"];
+const SUCCESS_METRICS: [&str; 4] = ["multi_tpr", "accuracy", "mean_tpr", "map_at_k"];
 
 /// Returns the standard charts that fit the results of `nodes`.
 pub fn pick_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Vec<Chart> {
@@ -146,6 +146,7 @@ fn detail_plots() -> Vec<DetailPlot> {
     let importances = plot_of("importance", &["feature"]);
     let words = Plot { panels: strings(&["user"]), ..plot_of("weight", &["word"]) };
     let accuracy = plot_of("validation_accuracy", &["epoch"]);
+    let map_at_k = plot_of("validation_map_at_k", &["epoch"]);
     let histogram = Plot {
         panels: strings(&["measure"]),
         x_separator: Some(" to "),
@@ -183,6 +184,7 @@ fn detail_plots() -> Vec<DetailPlot> {
             ..from("words", titled("words", "The heaviest words", words)).ranked()
         },
         from("training", titled("training", "Validation accuracy in training", accuracy)),
+        from("training", titled("training-map", "Validation MAP@k in training", map_at_k)),
         from("training", titled("loss", "Loss in training", plot_of("loss", &["epoch"]))),
         from("histograms", titled("histogram", "Users", histogram)),
         from("stems", titled("stems", "Roots by how often they occur", stems)),

@@ -14,7 +14,7 @@ pub mod palette;
 mod per_direction;
 mod rayleigh;
 pub mod regulator;
-mod slots;
+pub mod slots;
 pub mod tamaraw;
 #[cfg(test)]
 mod tests;
