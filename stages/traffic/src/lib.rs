@@ -49,5 +49,8 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<features::cumul::Cumul>(),
         Kind::of::<features::rocket::Rocket>(),
         Kind::of::<features::tam::Tam>(),
+        Kind::of::<features::wfcat::Wfcat>(),
+        Kind::of::<features::laserbeak::Laserbeak>(),
+        Kind::of::<features::ares::Ares>(),
     ]
 }

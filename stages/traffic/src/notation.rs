@@ -61,3 +61,10 @@ pub fn seeded() -> ProptestConfig {
         ..ProptestConfig::default()
     }
 }
+
+/// The times of trace B, whose first cell is not at 0 and whose gaps range from 0 to 0.2 s.
+pub const TIMES_B_NS: [i64; 8] =
+    [1_000_000, 1_500_000, 1_500_000, 12_000_000, 30_000_000, 30_200_000, 46_000_000, 250_000_000];
+
+/// The directions of trace B.
+pub const SIGNS_B: [i8; 8] = [1, -1, -1, 1, -1, -1, 1, -1];
