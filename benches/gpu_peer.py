@@ -20,25 +20,33 @@ CLASSES = 20
 WARM_UP_STEPS = 3
 TAM_COLUMNS = 3600
 KFP_COLUMNS = 175
+WFCAT_SLOTS = 1800
+ARES_SLOTS = 8000
 METADATA_COLUMNS = 7
 
 
-def build(network: str, length: int) -> tuple[torch.nn.Module, list[int]]:
-    """Returns the network as gpu.toml has it, and the width of each of its inputs."""
+def build(network: str, length: int) -> tuple[torch.nn.Module, list[tuple[int, ...]]]:
+    """Returns the network as gpu.toml has it, and the dimensions of each of its inputs."""
     if network == "var-cnn":
-        return oracle.VarCnn(CLASSES, [""], 64, metadata=""), [length, METADATA_COLUMNS]
+        return oracle.VarCnn(CLASSES, [""], 64, metadata=""), [(length,), (METADATA_COLUMNS,)]
     if network == "df":
-        return oracle.Df(CLASSES, length, 32, pad_pools=True), [length]
+        return oracle.Df(CLASSES, length, 32, pad_pools=True), [(length,)]
     if network == "rf":
-        return oracle.Rf(CLASSES, TAM_COLUMNS, 32), [TAM_COLUMNS]
-    return oracle.Mlp(CLASSES, KFP_COLUMNS, [32]), [KFP_COLUMNS]
+        return oracle.Rf(CLASSES, TAM_COLUMNS, 32), [(TAM_COLUMNS,)]
+    if network == "wfcat":
+        return oracle.Wfcat(CLASSES, WFCAT_SLOTS), [(18, WFCAT_SLOTS)]
+    if network in ("df-multi", "tuned", "attention"):
+        return oracle.Laserbeak(CLASSES, length, network), [(6, length)]
+    if network == "ares":
+        return oracle.Ares(CLASSES, ARES_SLOTS, 32), [(8, ARES_SLOTS)]
+    return oracle.Mlp(CLASSES, KFP_COLUMNS, [32]), [(KFP_COLUMNS,)]
 
 
 def main() -> None:
     network, device, precision, length, steps = sys.argv[1:]
     torch.backends.cudnn.benchmark = True
-    model, widths = build(network, int(length))
-    inputs = [torch.randn(BATCH, width, device=device) for width in widths]
+    model, dimensions = build(network, int(length))
+    inputs = [torch.randn(BATCH, *of_input, device=device) for of_input in dimensions]
     labels = torch.arange(BATCH, device=device) % CLASSES
     # The first call gives the lazy layers their sizes.
     model.to(device)(*inputs)

@@ -49,7 +49,16 @@ fn an_edit_changes_the_digests_of_the_crates_that_it_can_affect() {
     assert_eq!(names_changed_by(&["stages/traffic/src/defense/tamaraw.rs"], EDIT), ["TRAFFIC"]);
     assert_eq!(
         names_changed_by(&["stages/torch/src/layers.rs"], EDIT),
-        ["APPLYING", "net.df", "net.mlp", "net.rf", "net.var-cnn"]
+        [
+            "APPLYING",
+            "net.ares",
+            "net.df",
+            "net.laserbeak",
+            "net.mlp",
+            "net.rf",
+            "net.var-cnn",
+            "net.wfcat"
+        ]
     );
     let all = digests::digests(PROJECT.as_ref()).len();
     assert_eq!(names_changed_by(&["stages/data/src/random.rs"], EDIT).len(), all);
@@ -73,8 +82,8 @@ fn adding_or_editing_a_network_retrains_no_other() {
     let edited = ["stages/torch/src/networks/rf.rs"];
     assert_eq!(names_changed_by(&edited, EDIT), ["APPLYING", "net.rf"]);
     let new_network_and_lists = [
-        "stages/torch/src/networks/ares.rs",
-        "stages/neural/src/ares.rs",
+        "stages/torch/src/networks/holmes.rs",
+        "stages/neural/src/holmes.rs",
         "stages/torch/src/networks/mod.rs",
         "stages/neural/src/lib.rs",
     ];

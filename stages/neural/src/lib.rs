@@ -3,14 +3,17 @@
 //!
 //! This file is part of no network's digest, so nothing that shapes an output belongs in it.
 
+pub mod ares;
 mod augmentation;
 pub mod df;
 pub mod install;
+pub mod laserbeak;
 pub mod mlp;
 pub mod rf;
 mod stage;
 mod training;
 pub mod var_cnn;
+pub mod wfcat;
 
 use pipe_engine::Kind;
 
@@ -28,6 +31,9 @@ macro_rules! for_each_network {
             $function::<$crate::var_cnn::VarCnn>(),
             $function::<$crate::df::Df>(),
             $function::<$crate::rf::Rf>(),
+            $function::<$crate::wfcat::Wfcat>(),
+            $function::<$crate::laserbeak::Laserbeak>(),
+            $function::<$crate::ares::Ares>(),
             $function::<$crate::mlp::Mlp>(),
         ]
     };

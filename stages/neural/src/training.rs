@@ -48,11 +48,12 @@ pub struct TrainingParams {
     #[schemars(range(min = 0, max = 1))]
     pub l2: f64,
     /// The largest norm that a step's gradient may have. A larger gradient is scaled down to it, as
-    /// by PyTorch's `clip_grad_norm_`. By default there is no limit.
+    /// by PyTorch's `clip_grad_norm_`. By default there is no limit, except for `net.wfcat`'s 5.
     #[schemars(range(min = 0), extend("x-added" = [null]))]
     pub clip_norm: Option<f64>,
     /// Whether the model is that of the epoch with the best validation score, and not of the last.
-    /// On the `paper` schedule of `net.var-cnn` and `net.mlp` it always is.
+    /// On the `paper` schedule of `net.var-cnn`, `net.mlp` and `net.ares` it always is. On that of
+    /// `net.laserbeak`, the model is otherwise that of the epoch with the lowest validation loss.
     #[serde(default)]
     #[schemars(extend("x-added" = [false]))]
     pub keep_best: bool,

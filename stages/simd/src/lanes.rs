@@ -157,6 +157,12 @@ impl Lanes {
         Self::from_fn(|n| if self.0[n] > bound.0[n] { then.0[n] } else { otherwise.0[n] })
     }
 
+    /// `self * factor + term` in one instruction, with one rounding.
+    #[inline(always)]
+    pub fn mul_add(self, factor: Self, term: Self) -> Self {
+        Self::from_fn(|lane| self.0[lane].mul_add(factor.0[lane], term.0[lane]))
+    }
+
     /// exp(x) − 1 for x up to 0, to a float's precision. The standard library's is not vectorised.
     ///
     /// It writes x as k ln 2 + r with a whole k, so that exp(x) = 2ᵏ exp(r), and takes six terms of

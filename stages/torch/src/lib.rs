@@ -11,10 +11,12 @@
 //! A network may use any operation of LibTorch. Its convolutions may also be described as a
 //! `trunk`, which on an x86 CPU is computed by the faster code in `packed`.
 
+mod attention;
 #[cfg(target_arch = "x86_64")]
 mod autograd;
 mod hardware;
 mod inputs;
+mod kernel;
 mod layers;
 mod network;
 mod networks;

@@ -15,6 +15,10 @@ pub trait Objective {
     /// Each class's probability, as `[rows, classes]`.
     fn probabilities(&self, logits: &Tensor) -> Tensor;
 
+    /// Logits that give these probabilities. They are finite, even where a probability was rounded
+    /// to 0 or 1.
+    fn logits(&self, probabilities: &Tensor) -> Tensor;
+
     /// Each row's score, from 0 to 1. Their mean is the validation score.
     fn row_scores(&self, probabilities: &Tensor, targets: &Tensor) -> Tensor;
 
@@ -50,6 +54,10 @@ impl Objective for OneLabel {
 
     fn probabilities(&self, logits: &Tensor) -> Tensor {
         logits.softmax(1, Kind::Float)
+    }
+
+    fn logits(&self, probabilities: &Tensor) -> Tensor {
+        probabilities.clamp_min(f64::from(f32::MIN_POSITIVE)).log()
     }
 
     fn row_scores(&self, probabilities: &Tensor, targets: &Tensor) -> Tensor {
@@ -105,6 +113,10 @@ impl Objective for LabelSets {
         logits.sigmoid()
     }
 
+    fn logits(&self, probabilities: &Tensor) -> Tensor {
+        probabilities.logit(f64::from(f32::EPSILON))
+    }
+
     fn row_scores(&self, probabilities: &Tensor, targets: &Tensor) -> Tensor {
         let k = self.sets.size()[1];
         let (is_stable, is_descending) = (true, true);
@@ -141,6 +153,19 @@ mod tests {
             let expected = -mean_target * 0.75f64.ln() - (1.0 - mean_target) * 0.25f64.ln();
             let loss = objective.loss(&logits, &targets, smoothing).double_value(&[]);
             assert!((loss - expected).abs() < 1e-6);
+        }
+    }
+
+    #[test]
+    fn the_loss_is_the_same_from_the_probabilities_as_from_the_logits() {
+        let logits = Tensor::from_slice2(&[[0.5f32, -2.0, 3.0], [-6.0, 1.0, 0.0]]);
+        let (of_sets, one_label) = (two_rows().0, OneLabel::new(&[2, 0], Device::Cpu));
+        for objective in [&of_sets as &dyn Objective, &one_label] {
+            let targets = objective.targets(&Tensor::from_slice(&[0i64, 1]));
+            let loss = |logits: &Tensor| objective.loss(logits, &targets, 0.1).double_value(&[]);
+            let round_trip = |logits: &Tensor| objective.logits(&objective.probabilities(logits));
+            assert!((loss(&round_trip(&logits)) - loss(&logits)).abs() < 1e-5);
+            assert!(loss(&round_trip(&(&logits * 1000))).is_finite());
         }
     }
 

@@ -1,4 +1,4 @@
-//! Adam and Adamax as Keras has them, over one flat buffer of parameters.
+//! Adam, AdamW and Adamax as Keras has them, over one flat buffer of parameters.
 //!
 //! tch has no Adamax, cannot save an optimiser's state, and updates each parameter on its own.
 
@@ -18,6 +18,11 @@ const PARAMETERS_PER_TASK: usize = 1 << 16;
 #[derive(Clone, Copy)]
 pub enum OptimizerKind {
     Adam,
+    /// Adam, after each parameter has lost the share of itself that is `weight_decay` times the
+    /// learning rate.
+    AdamW {
+        weight_decay: f64,
+    },
     /// Adam with a decaying maximum of the gradient's size in place of its second moment's root.
     Adamax,
 }
@@ -30,7 +35,7 @@ pub struct StepSettings {
     pub beta1: f64,
 }
 
-/// The numbers of an update that change from step to step, as a tensor of two values.
+/// The numbers of an update that change from step to step, as a tensor of three values.
 ///
 /// They are on the device, since a step that a GPU replays has every number of the host built in.
 pub struct StepCoefficients(Tensor);
@@ -48,13 +53,17 @@ impl StepCoefficients {
         for (count, StepSettings { learning_rate, beta1 }) in (first_step + 1..).zip(settings) {
             let bias_correction = |beta: f64| 1.0 - beta.powf(count as f64);
             let of_second_moment = match kind {
-                OptimizerKind::Adam => bias_correction(BETA2).sqrt(),
+                OptimizerKind::Adam | OptimizerKind::AdamW { .. } => bias_correction(BETA2).sqrt(),
                 OptimizerKind::Adamax => 1.0,
             };
             let step_size = -learning_rate * of_second_moment / bias_correction(beta1);
-            values.extend([step_size as f32, (1.0 - beta1) as f32]);
+            let kept_share = match kind {
+                OptimizerKind::AdamW { weight_decay } => 1.0 - learning_rate * weight_decay,
+                OptimizerKind::Adam | OptimizerKind::Adamax => 1.0,
+            };
+            values.extend([step_size as f32, (1.0 - beta1) as f32, kept_share as f32]);
         }
-        Tensor::from_slice(&values).to(device).split(2, 0).into_iter().map(Self).collect()
+        Tensor::from_slice(&values).to(device).split(3, 0).into_iter().map(Self).collect()
     }
 
     /// The negative learning rate, with the corrections for the moments' bias.
@@ -65,6 +74,11 @@ impl StepCoefficients {
     /// The new gradient's share in the first moment, 1 − β₁.
     fn gradient_share(&self) -> Tensor {
         self.0.get(1)
+    }
+
+    /// The share of each parameter that AdamW's decay leaves.
+    fn kept_share(&self) -> Tensor {
+        self.0.get(2)
     }
 }
 
@@ -87,7 +101,7 @@ impl Optimizer {
             kind,
             first_moment: zeros(parameters.size()[0]),
             second_moment: zeros(parameters.size()[0]),
-            coefficients: StepCoefficients(zeros(2)),
+            coefficients: StepCoefficients(zeros(3)),
             parameters,
             weight_decay,
         }
@@ -121,6 +135,7 @@ impl Optimizer {
         let kind = self.kind;
         let step_size = self.coefficients.step_size().double_value(&[]) as f32;
         let gradient_share = self.coefficients.gradient_share().double_value(&[]) as f32;
+        let kept_share = self.coefficients.kept_share().double_value(&[]) as f32;
         // SAFETY: the four tensors have separate storage, and no other tensor is used meanwhile.
         let tasks = unsafe {
             (
@@ -136,7 +151,7 @@ impl Optimizer {
             {
                 *m += (g - *m) * gradient_share;
                 let magnitude = match kind {
-                    OptimizerKind::Adam => {
+                    OptimizerKind::Adam | OptimizerKind::AdamW { .. } => {
                         *v += (g * g - *v) * (1.0 - BETA2) as f32;
                         v.sqrt()
                     }
@@ -145,7 +160,8 @@ impl Optimizer {
                         *v
                     }
                 };
-                *parameter += *m / (magnitude + EPSILON as f32) * step_size;
+                *parameter =
+                    *parameter * kept_share + *m / (magnitude + EPSILON as f32) * step_size;
             }
         });
     }
@@ -155,7 +171,7 @@ impl Optimizer {
     fn update_with_libtorch(&mut self, mut gradient: Tensor) {
         let _ = self.first_moment.lerp_tensor_(&gradient, &self.coefficients.gradient_share());
         let mut magnitude = match self.kind {
-            OptimizerKind::Adam => {
+            OptimizerKind::Adam | OptimizerKind::AdamW { .. } => {
                 let _ = self.second_moment.lerp_(&gradient.square_(), 1.0 - BETA2);
                 self.second_moment.sqrt_out(&gradient)
             }
@@ -167,6 +183,9 @@ impl Optimizer {
             }
         };
         magnitude += EPSILON;
+        if let OptimizerKind::AdamW { .. } = self.kind {
+            self.parameters *= self.coefficients.kept_share();
+        }
         let direction = self.first_moment.div_out(&magnitude, &magnitude);
         let _ = self.parameters.addcmul_(&direction, &self.coefficients.step_size());
     }
@@ -205,10 +224,14 @@ mod tests {
     #[test]
     fn both_forms_of_the_update_follow_the_formulas() {
         let adam = 0.9 - 0.1 * 0.001999f64.sqrt() / 0.19 * 0.08 / 0.004996f64.sqrt();
+        // A decay of 2 leaves four fifths of the weight before each step.
+        let adamw = (0.8 - 0.1) * 0.8 + (adam - 0.9);
         let adamax = 0.9 - 0.1 / 0.19 * 0.08 / 1.998;
         for update in [Optimizer::update_in_one_pass, Optimizer::update_with_libtorch] {
             assert!((after_two_steps(OptimizerKind::Adam, update) - adam).abs() < 1e-6);
             assert!((after_two_steps(OptimizerKind::Adamax, update) - adamax).abs() < 1e-6);
+            let kind = OptimizerKind::AdamW { weight_decay: 2.0 };
+            assert!((after_two_steps(kind, update) - adamw).abs() < 1e-6);
         }
     }
 

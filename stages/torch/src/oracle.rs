@@ -7,10 +7,13 @@ use std::path::Path;
 use std::process::Command;
 
 use pipe_data::Rng;
+use pipe_neural::ares::Ares;
 use pipe_neural::df::Df;
+use pipe_neural::laserbeak::Laserbeak;
 use pipe_neural::mlp::Mlp;
 use pipe_neural::rf::Rf;
 use pipe_neural::var_cnn::VarCnn;
+use pipe_neural::wfcat::Wfcat;
 use rand::SeedableRng;
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
@@ -141,7 +144,12 @@ impl Oracle {
 
 fn compare<A: Architecture>(params: Value, inputs: &[&[i64]]) {
     let oracle = Oracle::ask(A::KIND, &params, inputs);
-    oracle.check_with_libtorch(&build::<A>(params, inputs, CLASSES));
+    let built = build::<A>(params, inputs, CLASSES);
+    oracle.check_with_libtorch(&built);
+    if let Some(&kernels) = CpuKernels::available(Kind::Float).first() {
+        let hardware = Hardware { device: Device::Cpu, kind: Kind::Float, kernels: Some(kernels) };
+        oracle.check(&built, hardware, IN_32_BITS);
+    }
 }
 
 #[test]
@@ -186,6 +194,25 @@ fn rf_agrees_with_pytorch() {
 }
 
 #[test]
+fn wfcat_agrees_with_pytorch() {
+    compare::<Wfcat>(json!({}), &[&[18, 1800]]);
+}
+
+/// The length leaves 29 positions, so that each query hides 9 of its keys.
+#[test]
+fn ares_agrees_with_pytorch() {
+    compare::<Ares>(json!({ "width": 8 }), &[&[8, 8000]]);
+}
+
+/// The length leaves 4 positions to the last stage, whose shortcut the authors then cut.
+#[test]
+fn each_variant_of_laserbeak_agrees_with_pytorch() {
+    for variant in ["df-multi", "tuned", "attention"] {
+        compare::<Laserbeak>(json!({ "variant": variant }), &[&[6, 801]]);
+    }
+}
+
+#[test]
 fn a_trunk_that_is_used_twice_before_attention_has_pytorchs_gradients() {
     let mut layout = WeightLayout::default();
     let network = Box::new(TwinNetwork::new(&mut layout, CLASSES));
@@ -209,6 +236,13 @@ fn parameter_counts_are_the_published_networks() {
     assert_eq!(count::<VarCnn>(json!({ "features": [""] }), &[cells], 101), 3_848_128 + 513 * 101);
     assert_eq!(count::<Df>(json!({}), &[cells], 95), 3_930_176 + 513 * 95);
     assert_eq!(count::<Rf>(json!({}), &[&[2, 1800]], 95), 883_584 + 1539 * 95);
+    assert_eq!(count::<Wfcat>(json!({}), &[&[18, 1800]], 100), 4_943_928);
+    assert_eq!(count::<Ares>(json!({}), &[&[8, 8000]], 100), 4_150_916);
+    for (variant, expected) in
+        [("df-multi", 5_031_332), ("tuned", 4_360_736), ("attention", 5_092_466)]
+    {
+        assert_eq!(count::<Laserbeak>(json!({ "variant": variant }), &[&[6, 7000]], 100), expected);
+    }
     let unpadded = count::<Df>(json!({ "pad_pools": false }), &[cells], 95);
     assert_eq!(unpadded, 3_930_176 - (5120 - 4608) * 512 + 513 * 95);
 }

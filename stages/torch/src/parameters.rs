@@ -21,6 +21,10 @@ pub enum Init {
     Normal {
         deviation: f64,
     },
+    /// Uniform within ±1 / √`fan_in`, which is PyTorch's default for a layer's bias.
+    PyTorchBias {
+        fan_in: i64,
+    },
 }
 
 /// How a parameter is used. The flat buffer holds the groups in this order, so that those which are
@@ -52,9 +56,9 @@ impl Parameter {
     }
 
     /// Whether this is a layer's matrix of weights, which Keras calls its kernel. Those are the
-    /// parameters that start at random; biases and norms' parameters start as constants.
+    /// parameters that start at random, except for biases.
     fn is_kernel(&self) -> bool {
-        !matches!(self.init, Init::Constant(_))
+        !matches!(self.init, Init::Constant(_) | Init::PyTorchBias { .. })
     }
 
     /// Draws one of the parameter's initial values.
@@ -65,6 +69,7 @@ impl Parameter {
             Init::Constant(value) => return value,
             Init::GlorotUniform => rng.random_range(-1.0..1.0) * (6.0 / (fan_in + fan_out)).sqrt(),
             Init::PyTorch => rng.random_range(-1.0..1.0) / fan_in.sqrt(),
+            Init::PyTorchBias { fan_in } => rng.random_range(-1.0..1.0) / (fan_in as f64).sqrt(),
             Init::Normal { deviation } => normal(rng, 0.0, deviation),
             Init::HeNormal => loop {
                 let draw = normal(rng, 0.0, 1.0);
@@ -121,6 +126,11 @@ impl WeightLayout {
     pub fn add_statistic(&mut self, name: String, channels: i64) -> StatisticId {
         self.statistics.push(Statistic { name, channels });
         StatisticId(self.statistics.len() - 1)
+    }
+
+    /// Changes how one parameter is initialised.
+    pub fn set_init(&mut self, id: ParameterId, init: Init) {
+        self.parameters[id.0].init = init;
     }
 
     /// Uses `init` for every randomly initialised parameter so far. Constants keep their values.

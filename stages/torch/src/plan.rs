@@ -24,6 +24,13 @@ pub enum LrSchedule {
     Exponential {
         factor_per_epoch: f64,
     },
+    /// PyTorch's `StepLR`.
+    Steps {
+        factor: f64,
+        epochs_per_step: usize,
+    },
+    /// The rate rises linearly from 0 over a fifth of the steps, and falls to 0 along half a cosine.
+    WarmUpAndCosine,
     /// Keras's `ReduceLROnPlateau` and `EarlyStopping`. The rate is divided by √10 when the
     /// validation score has stopped rising, and training ends when that goes on twice as long.
     OnPlateau(PlateauParams),
@@ -31,19 +38,42 @@ pub enum LrSchedule {
     OneCycle,
 }
 
+/// Which epoch's weights become the model. Among epochs that tie, it is the first.
+#[derive(Clone, Copy, PartialEq)]
+pub enum KeptEpoch {
+    Last,
+    /// The one with the best validation score.
+    BestScore,
+    /// The one with the lowest validation loss.
+    LowestLoss,
+}
+
 /// The choices of a network's paper that the parameters of every network do not cover.
 #[derive(Clone, Copy)]
 pub struct PaperPlan {
     pub optimizer: OptimizerKind,
     pub schedule: LrSchedule,
+    /// The multiple of each parameter that is added to its gradient. AdamW has a decay of its own.
     pub weight_decay: f64,
+    pub label_smoothing: f64,
+    pub kept_epoch: KeptEpoch,
     pub augmentation: Option<Augmentation>,
 }
 
 impl PaperPlan {
-    /// A plan without weight decay or augmentation.
+    /// A plan without weight decay, label smoothing or augmentation. It keeps the last epoch, or on a
+    /// schedule that follows the validation score the best.
     pub fn new(optimizer: OptimizerKind, schedule: LrSchedule) -> Self {
-        Self { optimizer, schedule, weight_decay: 0.0, augmentation: None }
+        let is_on_plateau = matches!(schedule, LrSchedule::OnPlateau(_));
+        let kept_epoch = if is_on_plateau { KeptEpoch::BestScore } else { KeptEpoch::Last };
+        Self {
+            optimizer,
+            schedule,
+            weight_decay: 0.0,
+            label_smoothing: 0.0,
+            kept_epoch,
+            augmentation: None,
+        }
     }
 }
 
@@ -67,8 +97,7 @@ pub struct TrainingPlan {
     pub clip_norm: Option<f64>,
     /// How sequences are augmented, if they are.
     pub augmentation: Option<Augmentation>,
-    /// Whether the model is that of the epoch with the best validation score, and not the last.
-    keeps_best: bool,
+    pub kept_epoch: KeptEpoch,
 }
 
 impl TrainingPlan {
@@ -87,9 +116,9 @@ impl TrainingPlan {
         ensure!(rows > 1, "batch norm needs at least 2 training rows");
         let is_one_cycle = params.schedule == Schedule::OneCycle;
         let schedule = if is_one_cycle { LrSchedule::OneCycle } else { paper.schedule };
-        let is_on_plateau = matches!(schedule, LrSchedule::OnPlateau(_));
+        let kept_epoch = if is_one_cycle { KeptEpoch::Last } else { paper.kept_epoch };
         ensure!(
-            has_validation || !is_on_plateau,
+            has_validation || kept_epoch == KeptEpoch::Last,
             "the paper's schedule needs validation rows, and the split has none"
         );
         ensure!(
@@ -106,10 +135,10 @@ impl TrainingPlan {
             reshuffle,
             l2: params.l2,
             weight_decay: paper.weight_decay,
-            label_smoothing: if is_one_cycle { 0.1 } else { 0.0 },
+            label_smoothing: if is_one_cycle { 0.1 } else { paper.label_smoothing },
             augmentation: paper.augmentation.filter(|augmentation| augmentation.jumps > 0.0),
             clip_norm: params.clip_norm,
-            keeps_best: is_on_plateau || params.keep_best,
+            kept_epoch: if params.keep_best { KeptEpoch::BestScore } else { kept_epoch },
         })
     }
 
@@ -184,17 +213,26 @@ impl<'a> Scheduler<'a> {
                 let epoch = step / self.plan.batches.len();
                 self.learning_rate * factor_per_epoch.powi(epoch as i32)
             }
+            LrSchedule::Steps { factor, epochs_per_step } => {
+                let epoch = step / self.plan.batches.len();
+                self.learning_rate * factor.powi((epoch / epochs_per_step) as i32)
+            }
+            LrSchedule::WarmUpAndCosine => {
+                self.learning_rate * warm_up_and_cosine(step as f64 / self.plan.steps() as f64)
+            }
             LrSchedule::OneCycle => return one_cycle(self.learning_rate, step, self.plan.steps()),
         };
         StepSettings { learning_rate, beta1: BETA1 }
     }
 
-    /// Takes note of an epoch's validation score, if there are validation rows.
+    /// Takes note of an epoch's validation score, if there are validation rows. For a plan that keeps
+    /// the lowest loss, the score is the negative of that loss.
     pub fn end_epoch(&mut self, score: Option<f64>) -> EpochVerdict {
         let Some(score) = score else { return EpochVerdict { keep_weights: true, stop: false } };
         self.for_rate.update(score);
         self.for_weights.update(score);
-        let keep_weights = !self.plan.keeps_best || self.for_weights.epochs_since == 0;
+        let keep_weights =
+            self.plan.kept_epoch == KeptEpoch::Last || self.for_weights.epochs_since == 0;
         let LrSchedule::OnPlateau(PlateauParams { patience, extra_epoch }) = self.plan.schedule
         else {
             return EpochVerdict { keep_weights, stop: false };
@@ -232,6 +270,15 @@ impl BestScore {
             self.epochs_since += 1;
         }
     }
+}
+
+/// The share of the peak rate once the share `progress` of all steps has been taken.
+fn warm_up_and_cosine(progress: f64) -> f64 {
+    const WARM_UP: f64 = 0.2;
+    if progress < WARM_UP {
+        return progress / WARM_UP;
+    }
+    (1.0 + (PI * (progress - WARM_UP) / (1.0 - WARM_UP)).cos()) / 2.0
 }
 
 /// PyTorch's `OneCycleLR` with `pct_start = 0.2`. The rate follows half a cosine from a 25th of the
@@ -290,6 +337,25 @@ mod tests {
             let verdicts = [0.5, 0.7, 0.6, 0.7].map(|score| scheduler.end_epoch(Some(score)));
             assert!(verdicts.iter().all(|verdict| !verdict.stop));
             assert_eq!(verdicts.map(|verdict| verdict.keep_weights), expected);
+        }
+    }
+
+    /// The plan has 99 epochs of 5 steps.
+    #[test]
+    fn the_rate_falls_in_steps_or_warms_up_and_follows_a_cosine() {
+        let in_steps = LrSchedule::Steps { factor: 0.5, epochs_per_step: 30 };
+        for (schedule, shares) in [
+            (in_steps, [(0, 1.0), (149, 1.0), (150, 0.5), (300, 0.25), (494, 0.125)]),
+            (
+                LrSchedule::WarmUpAndCosine,
+                [(0, 0.0), (33, 1.0 / 3.0), (99, 1.0), (231, 0.75), (297, 0.5)],
+            ),
+        ] {
+            let plan = plan(schedule, json!({}));
+            for (step, share) in shares {
+                let rate = Scheduler::new(&plan).settings(step).learning_rate;
+                assert!((rate - 1e-3 * share).abs() < 1e-12, "step {step}");
+            }
         }
     }
 

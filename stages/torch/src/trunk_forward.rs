@@ -4,7 +4,7 @@ use tch::Tensor;
 
 use crate::layers::as_channels_last;
 use crate::pass::ForwardPass;
-use crate::trunk::{Activation, Branch, Readout, Source, Trunk};
+use crate::trunk::{Branch, Pool, Readout, Source, Trunk};
 
 impl Trunk {
     /// Applies the trunk to its input (see [`Source`]), and returns what its [`Readout`] says.
@@ -33,21 +33,19 @@ impl Trunk {
                 }
                 Source::Step(earlier) => conv.apply(pass, &outputs[earlier]),
             };
-            let mut x = convolve(&step.branches[0]);
-            for branch in &step.branches[1..] {
-                x += convolve(branch);
-            }
-            if let Some(earlier) = step.shortcut {
-                x += &outputs[earlier];
-            }
-            if let Some(window) = step.pool {
-                x = window.max_pool(&x);
-            }
-            let x = match step.activation {
-                Activation::Relu => x.relu_(),
-                Activation::Elu => x.elu_(),
+            let shortcut = step.shortcut.map(|earlier| outputs[earlier].shallow_clone());
+            let terms = step.branches.iter().map(convolve).chain(shortcut);
+            let sum = terms.reduce(|mut sum, term| {
+                sum += term;
+                sum
+            });
+            let sum = sum.expect("a step has a term");
+            let x = match step.pool {
+                Some(Pool::Max(window)) => window.max_pool(&sum),
+                Some(Pool::Average(window)) => window.average_pool(&sum),
+                None => sum,
             };
-            outputs.push(pass.dropout(&x, step.dropout));
+            outputs.push(pass.dropout(&step.activation.apply(x), step.dropout));
         }
         // As `[batch, height, length, channels]`, which is how it lies in memory.
         let last = outputs[outputs.len() - 1].permute([0, 2, 3, 1]);

@@ -24,6 +24,8 @@ pub enum Padding {
     Same,
     /// This many zeros are on each side.
     Each(i64),
+    /// The zeros are these, whatever the length.
+    Sizes(PaddingSizes),
 }
 
 /// The number of zeros at each end of a sequence.
@@ -60,6 +62,7 @@ impl Window {
         match self.padding {
             Padding::Causal => PaddingSizes { left: self.reach(), right: 0 },
             Padding::Each(zeros) => PaddingSizes { left: zeros, right: zeros },
+            Padding::Sizes(sizes) => sizes,
             Padding::Same => {
                 let total = (self.reach() - (length - 1) % self.stride).max(0);
                 PaddingSizes { left: total / 2, right: total - total / 2 }
@@ -80,5 +83,11 @@ impl Window {
         // LibTorch pads both sides alike. Rounding the length up adds the odd zero on the right.
         let ceil_mode = right > left;
         x.max_pool2d([1, self.kernel], [1, self.stride], [0, left], [1, 1], ceil_mode)
+    }
+
+    /// The mean of each window of `[batch, channels, height, length]`, which must have no padding.
+    pub fn average_pool(self, x: &Tensor) -> Tensor {
+        let (ceil_mode, counts_padding) = (false, true);
+        x.avg_pool2d([1, self.kernel], [1, self.stride], [0, 0], ceil_mode, counts_padding, None)
     }
 }

@@ -5,13 +5,13 @@ use pipe_neural::df::{Df, InitialWeights};
 use tch::Tensor;
 
 use crate::inputs::{Dimensions, InputSpec};
-use crate::layers::{Conv, DenseBlock, LayerOptions, Linear};
+use crate::layers::{Activation, Conv, DenseBlock, LayerOptions, Linear, LinearInit};
 use crate::network::{Architecture, Network};
 use crate::optimizer::OptimizerKind;
 use crate::parameters::{Init, ParameterGroup, WeightLayout};
 use crate::pass::ForwardPass;
 use crate::plan::{LrSchedule, PaperPlan};
-use crate::trunk::{Activation, Readout, Step, Trunk};
+use crate::trunk::{Pool, Readout, Step, Trunk};
 use crate::window::{Padding, Window};
 
 const CONV_WINDOW: Window = Window::new(8, Padding::Same);
@@ -78,7 +78,7 @@ impl Architecture for Df {
             trunk.push(Step { activation, ..Step::new(trunk.end(), conv("first", channels)) });
             trunk.push(Step {
                 activation,
-                pool: Some(pool),
+                pool: Some(Pool::Max(pool)),
                 dropout: self.block_dropout,
                 ..Step::new(trunk.end(), conv("second", out_channels))
             });
@@ -91,7 +91,7 @@ impl Architecture for Df {
             DenseBlock::new(layout, "dense.0", channels * length, units, 0.7, group),
             DenseBlock::new(layout, "dense.1", units, units, 0.5, group),
         ];
-        let logits = Linear::logits(layout, units, classes);
+        let logits = Linear::logits(layout, units, classes, LinearInit::Keras);
         if self.initial_weights == InitialWeights::Pytorch {
             layout.set_kernel_init(Init::PyTorch);
         }

@@ -5,7 +5,7 @@ use pipe_neural::mlp::Mlp;
 use tch::Tensor;
 
 use crate::inputs::{Dimensions, InputSpec};
-use crate::layers::{DenseBlock, Linear};
+use crate::layers::{DenseBlock, Linear, LinearInit};
 use crate::network::{Architecture, Network};
 use crate::optimizer::OptimizerKind;
 use crate::parameters::{ParameterGroup, WeightLayout};
@@ -48,7 +48,10 @@ impl Architecture for Mlp {
             hidden.push(DenseBlock::new(layout, &name, width, units as i64, self.dropout, group));
             width = units as i64;
         }
-        Ok(Box::new(MlpNetwork { hidden, logits: Linear::logits(layout, width, classes) }))
+        Ok(Box::new(MlpNetwork {
+            hidden,
+            logits: Linear::logits(layout, width, classes, LinearInit::Keras),
+        }))
     }
 
     fn paper_plan(&self) -> PaperPlan {

@@ -2,7 +2,10 @@
 //!
 //! This file is part of no network's digest, so nothing that shapes an output belongs in it.
 
+mod ares;
 mod df;
+mod laserbeak;
 mod mlp;
 mod rf;
 mod var_cnn;
+mod wfcat;

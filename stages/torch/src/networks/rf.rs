@@ -12,7 +12,7 @@ use crate::optimizer::OptimizerKind;
 use crate::parameters::{Init, WeightLayout};
 use crate::pass::ForwardPass;
 use crate::plan::{LrSchedule, PaperPlan};
-use crate::trunk::{Readout, Step, Trunk};
+use crate::trunk::{Pool, Readout, Step, Trunk};
 use crate::window::{Padding, Window};
 
 const IMAGE_WINDOW: Window = Window { height: 3, ..Window::new(6, Padding::Each(1)) };
@@ -74,10 +74,44 @@ fn add_layers(
         let name = format!("{name}.{index}");
         let conv = Conv::new(layout, &name, channels, out_channels, window, options);
         let pool_window = Window { stride: pool, ..Window::new(pool, Padding::Each(0)) };
-        let pool = (pool > 1).then_some(pool_window);
+        let pool = (pool > 1).then_some(Pool::Max(pool_window));
         trunk.push(Step { pool, dropout, ..Step::new(trunk.end(), conv) });
         channels = out_channels;
     }
+}
+
+fn build_network(
+    params: &Rf,
+    layout: &mut WeightLayout,
+    input: &Dimensions,
+    classes: i64,
+) -> Result<RfNetwork> {
+    ensure!(
+        input.channels() == 2 && input.length() >= FEWEST_SLOTS,
+        "`features` must be two channels of at least {FEWEST_SLOTS} slots, as from features.tam"
+    );
+    let width = params.width as i64;
+
+    let mut image = Trunk::on_features(Readout::Positions);
+    let layers = [
+        Layer { out_channels: width, pool: 1, dropout: 0.0 },
+        Layer { out_channels: width, pool: 3, dropout: 0.1 },
+        Layer { out_channels: 2 * width, pool: 1, dropout: 0.0 },
+        Layer { out_channels: 2 * width, pool: 2, dropout: 0.0 },
+    ];
+    add_layers(&mut image, layout, "image", 1, IMAGE_WINDOW, &layers);
+
+    let mut sequence = Trunk::on_activations(Readout::Mean);
+    let layers = [
+        Layer { out_channels: 4 * width, pool: 1, dropout: 0.0 },
+        Layer { out_channels: 4 * width, pool: 3, dropout: 0.3 },
+        Layer { out_channels: 8 * width, pool: 1, dropout: 0.0 },
+        Layer { out_channels: 8 * width, pool: 3, dropout: 0.3 },
+        Layer { out_channels: 16 * width, pool: 1, dropout: 0.0 },
+        Layer { out_channels: classes, pool: 1, dropout: 0.0 },
+    ];
+    add_layers(&mut sequence, layout, "sequence", width, SEQUENCE_WINDOW, &layers);
+    Ok(RfNetwork { image, sequence })
 }
 
 impl Architecture for Rf {
@@ -91,32 +125,18 @@ impl Architecture for Rf {
         inputs: &[Dimensions],
         classes: i64,
     ) -> Result<Box<dyn Network>> {
-        ensure!(
-            inputs[0].channels() == 2 && inputs[0].length() >= FEWEST_SLOTS,
-            "`features` must be two channels of at least {FEWEST_SLOTS} slots, as from features.tam"
-        );
-        let width = self.width as i64;
+        Ok(Box::new(build_network(self, layout, &inputs[0], classes)?))
+    }
 
-        let mut image = Trunk::on_features(Readout::Positions);
-        let layers = [
-            Layer { out_channels: width, pool: 1, dropout: 0.0 },
-            Layer { out_channels: width, pool: 3, dropout: 0.1 },
-            Layer { out_channels: 2 * width, pool: 1, dropout: 0.0 },
-            Layer { out_channels: 2 * width, pool: 2, dropout: 0.0 },
-        ];
-        add_layers(&mut image, layout, "image", 1, IMAGE_WINDOW, &layers);
-
-        let mut sequence = Trunk::on_activations(Readout::Mean);
-        let layers = [
-            Layer { out_channels: 4 * width, pool: 1, dropout: 0.0 },
-            Layer { out_channels: 4 * width, pool: 3, dropout: 0.3 },
-            Layer { out_channels: 8 * width, pool: 1, dropout: 0.0 },
-            Layer { out_channels: 8 * width, pool: 3, dropout: 0.3 },
-            Layer { out_channels: 16 * width, pool: 1, dropout: 0.0 },
-            Layer { out_channels: classes, pool: 1, dropout: 0.0 },
-        ];
-        add_layers(&mut sequence, layout, "sequence", width, SEQUENCE_WINDOW, &layers);
-        Ok(Box::new(RfNetwork { image, sequence }))
+    fn build_for_label_sets(
+        &self,
+        layout: &mut WeightLayout,
+        inputs: &[Dimensions],
+        classes: i64,
+    ) -> Result<Box<dyn Network>> {
+        let mut network = build_network(self, layout, &inputs[0], classes)?;
+        network.sequence.fit_logits_to_label_sets(layout);
+        Ok(Box::new(network))
     }
 
     fn paper_plan(&self) -> PaperPlan {

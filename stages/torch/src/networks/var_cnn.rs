@@ -5,13 +5,13 @@ use pipe_neural::var_cnn::{Convolutions, VarCnn};
 use tch::Tensor;
 
 use crate::inputs::{Dimensions, InputSpec};
-use crate::layers::{Conv, DenseBlock, LayerOptions, Linear};
+use crate::layers::{Conv, DenseBlock, LayerOptions, Linear, LinearInit};
 use crate::network::{Architecture, Network};
 use crate::optimizer::OptimizerKind;
 use crate::parameters::{Init, ParameterGroup, WeightLayout};
 use crate::pass::ForwardPass;
 use crate::plan::{LrSchedule, PaperPlan};
-use crate::trunk::{Branch, Readout, Source, Step, Trunk};
+use crate::trunk::{Branch, Pool, Readout, Source, Step, Trunk};
 use crate::window::{Padding, Window};
 
 const STEM_WINDOW: Window = Window { stride: 2, ..Window::new(7, Padding::Each(3)) };
@@ -64,7 +64,7 @@ fn resnet(layout: &mut WeightLayout, name: &str, params: &VarCnn) -> Trunk {
     let options = LayerOptions { init: Init::GlorotUniform, ..CONV_OPTIONS };
     let stem = Conv::new(layout, &format!("{name}.stem"), 1, width, STEM_WINDOW, options);
     let mut trunk = Trunk::on_features(Readout::Mean);
-    trunk.push(Step { pool: Some(POOL_WINDOW), ..Step::new(Source::Features, stem) });
+    trunk.push(Step { pool: Some(Pool::Max(POOL_WINDOW)), ..Step::new(Source::Features, stem) });
 
     for block in 0..8 {
         let (stage, starts_stage) = (block / 2, block % 2 == 0);
@@ -133,7 +133,7 @@ impl Architecture for VarCnn {
                 Some(DenseBlock::new(layout, "hidden", units, 16 * width, self.dropout, group));
             units = 16 * width;
         }
-        let logits = Linear::logits(layout, units, classes);
+        let logits = Linear::logits(layout, units, classes, LinearInit::Keras);
         Ok(Box::new(VarCnnNetwork { sequences, resnets, metadata, hidden, logits }))
     }
 

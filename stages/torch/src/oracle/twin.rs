@@ -3,11 +3,12 @@
 
 use tch::Tensor;
 
-use crate::layers::{Conv, LayerOptions, Linear};
+use crate::attention::{join_heads, split_heads};
+use crate::layers::{Conv, LayerOptions, Linear, LinearInit};
 use crate::network::Network;
 use crate::parameters::{ParameterGroup, WeightLayout};
 use crate::pass::ForwardPass;
-use crate::trunk::{Branch, Readout, Source, Step, Trunk};
+use crate::trunk::{Branch, Pool, Readout, Source, Step, Trunk};
 use crate::window::{Padding, Window};
 
 const CHANNELS: i64 = 8;
@@ -28,7 +29,7 @@ impl TwinNetwork {
             Conv::new(layout, name, in_channels, CHANNELS, window, LayerOptions::KERAS)
         };
         let mut shared = Trunk::on_features(Readout::Positions);
-        let pool = Some(Window { stride: 2, ..Window::new(3, Padding::Same) });
+        let pool = Some(Pool::Max(Window { stride: 2, ..Window::new(3, Padding::Same) }));
         shared.push(Step { pool, ..Step::new(shared.end(), conv("first", 1, 5)) });
         // This convolution is used twice within the trunk, too.
         let repeated = conv("repeated", CHANNELS, 3);
@@ -43,8 +44,14 @@ impl TwinNetwork {
         joined.push(step);
 
         let group = ParameterGroup::MixedPrecision;
-        let projection = Linear::new(layout, "projection", CHANNELS, 3 * CHANNELS, group);
-        Self { shared, projection, joined, logits: Linear::logits(layout, CHANNELS, classes) }
+        let projection =
+            Linear::new(layout, "projection", CHANNELS, 3 * CHANNELS, group, LinearInit::Keras);
+        Self {
+            shared,
+            projection,
+            joined,
+            logits: Linear::logits(layout, CHANNELS, classes, LinearInit::Keras),
+        }
     }
 }
 
@@ -53,15 +60,14 @@ impl Network for TwinNetwork {
         let halves = [self.shared.apply(pass, &inputs[0]), self.shared.apply(pass, &inputs[1])];
         let x = Tensor::cat(&halves, 1);
 
-        // Each of the three is `[batch, heads, positions, channels of a head]`.
-        let projected = self.projection.apply(pass, &x).unflatten(2, [3, HEADS, -1]);
-        let [queries, keys, values] = [0, 1, 2].map(|n| projected.select(2, n).transpose(1, 2));
+        let parts = self.projection.apply(pass, &x).chunk(3, 2);
+        let [queries, keys, values] = [0, 1, 2].map(|n| split_heads(&parts[n], HEADS));
         let (mask, dropout, is_causal, scale, is_grouped) =
             (None::<Tensor>, 0.0, false, None, false);
         let attended = Tensor::scaled_dot_product_attention(
             &queries, &keys, &values, mask, dropout, is_causal, scale, is_grouped,
         );
-        let x = x + attended.transpose(1, 2).flatten(2, 3);
+        let x = x + join_heads(&attended);
         self.logits.apply(pass, &self.joined.apply(pass, &x))
     }
 }

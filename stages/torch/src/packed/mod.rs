@@ -3,8 +3,8 @@
 //! A *trunk* is a network's run of convolutions, and `conv` starts with a list of the other terms.
 //!
 //! From the bottom up: `shape` says which positions are stored, and `batch` stores them; `conv`,
-//! `stem`, `norm` and `pointwise` are the layers; `tape` runs a trunk's layers forward and
-//! backward; and `operation` makes that one operation of LibTorch's autograd.
+//! `stem`, `sparse_stem`, `norm` and `pointwise` are the layers; `tape` runs a trunk's layers
+//! forward and backward; and `operation` makes that one operation of LibTorch's autograd.
 
 mod batch;
 mod buffer;
@@ -14,6 +14,7 @@ mod operation;
 mod panels;
 mod pointwise;
 mod shape;
+mod sparse_stem;
 mod stem;
 mod sums;
 mod tape;

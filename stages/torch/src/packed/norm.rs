@@ -10,7 +10,7 @@ use tch::{Kind, Tensor};
 use super::batch::RaggedBatch;
 use super::shape::{Place, RaggedShape};
 use super::sums::{ConvOutput, Moments};
-use crate::layers::BatchNorm;
+use crate::layers::{BatchNorm, Norm};
 use crate::pass::{ForwardPass, Mode};
 use crate::simd::lanes::{Block, Lanes};
 use crate::simd::product::InstructionSet;
@@ -22,7 +22,8 @@ pub struct Affine<'a, B> {
     pub offsets: &'a [Lanes],
 }
 
-/// A batch norm as it stood for one batch, with its input.
+/// A batch norm as it stood for one batch, with its input. A bias takes the same form, with means of
+/// 0 and factors of 1.
 pub struct AppliedNorm<B> {
     /// The convolution's output.
     input: RaggedBatch<B>,
@@ -33,13 +34,15 @@ pub struct AppliedNorm<B> {
     factors: Vec<Lanes>,
     /// `shift - mean * factor`.
     offsets: Vec<Lanes>,
+    /// Whether this is a batch norm, and not only a bias.
+    is_batch_norm: bool,
 }
 
 /// The gradients of a batch norm's input and of its parameters.
 pub struct NormGradients<B> {
     pub input: RaggedBatch<B>,
-    pub scale: Vec<f32>,
-    pub shift: Vec<f32>,
+    /// In the order of [`Norm::trained_parameters`].
+    pub parameters: Vec<Vec<f32>>,
 }
 
 /// The gradient of the output of some batch norms, with the sums over it that they need. Where
@@ -55,7 +58,28 @@ pub struct SummedGradient<B> {
 impl<B: Block> AppliedNorm<B> {
     /// Finds the factors and offsets that normalise a convolution's output. If the pass measures
     /// statistics, this also updates the stored ones.
-    pub fn new(norm: &BatchNorm, pass: &ForwardPass, input: ConvOutput<B>) -> Self {
+    pub fn new(norm: &Norm, pass: &ForwardPass, input: ConvOutput<B>) -> Self {
+        match norm {
+            Norm::Batch(norm) => Self::of_batch_norm(norm, pass, input),
+            Norm::Bias(bias) => {
+                Self::of_bias(&to_doubles(pass.stored_parameter(*bias)), input.values)
+            }
+        }
+    }
+
+    fn of_bias(biases: &[f64], input: RaggedBatch<B>) -> Self {
+        let (blocks, channels) = (input.blocks, biases.len());
+        Self {
+            input,
+            means: vec![Lanes::ZERO; blocks],
+            inv_std: vec![1.0; channels],
+            factors: Lanes::per_channel(blocks, channels, |_| 1.0),
+            offsets: Lanes::per_channel(blocks, channels, |channel| biases[channel] as f32),
+            is_batch_norm: false,
+        }
+    }
+
+    fn of_batch_norm(norm: &BatchNorm, pass: &ForwardPass, input: ConvOutput<B>) -> Self {
         let ConvOutput { values: input, moments } = input;
         let scales = to_doubles(pass.stored_parameter(norm.scale));
         let shifts = to_doubles(pass.stored_parameter(norm.shift));
@@ -80,6 +104,7 @@ impl<B: Block> AppliedNorm<B> {
             offsets: Lanes::per_channel(input.blocks, channels, |channel| offset(channel) as f32),
             inv_std,
             input,
+            is_batch_norm: true,
         }
     }
 
@@ -105,7 +130,7 @@ impl<B: Block> AppliedNorm<B> {
         gradient: &SummedGradient<B>,
         index: usize,
     ) -> NormGradients<B> {
-        let Self { mut input, means, inv_std, factors, .. } = self;
+        let Self { mut input, means, inv_std, factors, is_batch_norm, .. } = self;
         let (sums, products) = (&gradient.sums, &gradient.centred_products[index]);
         let (shape, blocks, channels) = (input.shape.clone(), input.blocks, inv_std.len());
         let count = shape.padded_positions() as f64;
@@ -116,6 +141,12 @@ impl<B: Block> AppliedNorm<B> {
         });
         let (mut slopes, mut intercepts) = (Vec::new(), Vec::new());
         for block in 0..blocks {
+            if !is_batch_norm {
+                // A bias does not depend on the batch, so the gradient passes as it is.
+                slopes.push(Lanes::ZERO);
+                intercepts.push(Lanes::ZERO);
+                continue;
+            }
             let slope = regressions[block] * factors[block];
             slopes.push(slope);
             intercepts.push(mean_gradients[block] * factors[block] - slope * means[block]);
@@ -141,11 +172,13 @@ impl<B: Block> AppliedNorm<B> {
                 }
             },
         );
-        NormGradients {
-            input,
-            scale: izip!(products, &inv_std).map(|(sum, inv_std)| (sum * inv_std) as f32).collect(),
-            shift: sums[..channels].iter().map(|&sum| sum as f32).collect(),
+        let mut parameters = Vec::new();
+        if is_batch_norm {
+            let of_scale = izip!(products, &inv_std).map(|(sum, inv_std)| (sum * inv_std) as f32);
+            parameters.push(of_scale.collect());
         }
+        parameters.push(sums[..channels].iter().map(|&sum| sum as f32).collect());
+        NormGradients { input, parameters }
     }
 }
 

@@ -5,8 +5,9 @@ use tch::{Kind, Tensor};
 
 use super::batch::RaggedBatch;
 use super::shape::RaggedShape;
+use super::sparse_stem::SparseFeatures;
 use super::stem::StemInput;
-use super::tape::{ConvGradients, Tape, TrunkInput};
+use super::tape::{Tape, TrunkInput};
 use crate::autograd::{InputGradients, with_backward};
 use crate::pass::ForwardPass;
 use crate::shim;
@@ -39,7 +40,8 @@ fn forward<I: InstructionSet>(
     pass: &ForwardPass,
     input: &Tensor,
 ) -> Tensor {
-    let tape = Tape::forward(instructions, trunk, pass, pack_input(instructions, trunk, input));
+    let tape =
+        Tape::forward(instructions, trunk, pass, pack_input(instructions, trunk, input), input);
     let averaged = trunk.readout.averaged_positions(tape.output().shape.length);
     let output = to_tensor(instructions, tape.output(), trunk.out_channels(), averaged);
     if !pass.is_training() {
@@ -47,12 +49,9 @@ fn forward<I: InstructionSet>(
     }
 
     // `backward` returns the gradients in this order.
-    let mut operands = Vec::new();
-    for branch in trunk.steps().iter().flat_map(|step| &step.branches) {
-        let (weight, norm) = (branch.conv.weight, branch.conv.norm);
-        operands.extend([weight, norm.scale, norm.shift].map(|id| pass.stored_parameter(id)));
-    }
-    operands.push(input);
+    let operands = tape.operands(trunk, pass).into_iter().chain([input]);
+    let operands: Vec<_> = operands.map(Tensor::shallow_clone).collect();
+    let operands: Vec<_> = operands.iter().collect();
     let shapes: Vec<_> = operands.iter().map(|operand| operand.size()).collect();
     let trunk = trunk.clone();
     with_backward(output, &operands, move |output_gradient| {
@@ -62,7 +61,7 @@ fn forward<I: InstructionSet>(
     })
 }
 
-/// The gradients of each convolution's weight, scale and shift, and last that of the input.
+/// The gradients of the tape's operands, and last that of the input.
 fn backward<I: InstructionSet>(
     instructions: I,
     trunk: &Trunk,
@@ -82,8 +81,8 @@ fn backward<I: InstructionSet>(
     let gradients = tape.backward(trunk, output_gradient);
 
     let mut tensors = Vec::new();
-    for ConvGradients { weight, scale, shift } in gradients.steps.into_iter().flatten() {
-        tensors.extend([weight, scale, shift].map(|values| Some(Tensor::from_slice(&values))));
+    for values in gradients.steps.into_iter().flatten().flatten() {
+        tensors.push(Some(Tensor::from_slice(&values)));
     }
     let in_channels = trunk.first_conv().in_channels;
     let terms = gradients.input_terms.iter();
@@ -98,10 +97,13 @@ fn pack_input<I: InstructionSet>(
     input: &Tensor,
 ) -> TrunkInput<I::Block> {
     let size: Vec<_> = input.size().into_iter().map(|size| size as usize).collect();
-    // SAFETY: the slice is used only by the two constructors below, which touch no tensor.
+    // SAFETY: the slice is used only by the constructors below, which touch no tensor.
     let values = unsafe { shim::floats(input) };
     if trunk.reads_features() {
-        let length = size[size.len() - 1];
+        let (channels, length) = (trunk.first_conv().in_channels as usize, size[size.len() - 1]);
+        if channels > 1 {
+            return TrunkInput::Channels(SparseFeatures::new(values, channels, length));
+        }
         return TrunkInput::Features(StemInput::new(values, length, trunk.first_conv().window));
     }
     let [traces, length, channels] = size[..] else {

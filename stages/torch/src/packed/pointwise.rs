@@ -6,24 +6,21 @@ use itertools::izip;
 use super::batch::RaggedBatch;
 use super::norm::{Affine, AppliedNorm, SummedGradient};
 use super::taps::Taps;
+use crate::layers::Activation;
+use crate::simd::gelu::{gelu, gelu_slope};
 use crate::simd::lanes::{Block, LANES, Lanes};
 use crate::simd::product::InstructionSet;
-use crate::trunk::Activation;
 use crate::window::Window;
 
 #[inline(always)]
 fn activate(activation: Activation, x: Lanes) -> Lanes {
-    let if_negative = if activation == Activation::Elu { x.exp_m1() } else { Lanes::ZERO };
     // The test is `0 > x` and not `x > 0`, so that a NaN is passed on and shows in the loss.
-    Lanes::ZERO.if_greater(x, if_negative, x)
-}
-
-/// The gradient of an activation's input, from its output and that output's gradient.
-#[inline(always)]
-fn activation_gradient(activation: Activation, output: Lanes, gradient: Lanes) -> Lanes {
-    let is_elu = activation == Activation::Elu;
-    let if_negative = if is_elu { (output + 1.0) * gradient } else { Lanes::ZERO };
-    output.if_greater(Lanes::ZERO, gradient, if_negative)
+    match activation {
+        Activation::Identity => x,
+        Activation::Relu => Lanes::ZERO.if_greater(x, Lanes::ZERO, x),
+        Activation::Elu => Lanes::ZERO.if_greater(x, x.exp_m1(), x),
+        Activation::Gelu => gelu(x),
+    }
 }
 
 /// Adds up one or two `terms`, and applies the activation.
@@ -76,8 +73,24 @@ pub fn activation_backward<I: InstructionSet>(
             for output_gradient in output_gradients {
                 output_gradient.add_gradient_at(&output.shape, place, row_gradient);
             }
-            for (gradient, y) in izip!(row_gradient, output.at(place)) {
-                *gradient = activation_gradient(activation, y.load(), *gradient);
+            match activation {
+                Activation::Identity => {}
+                Activation::Relu | Activation::Elu => {
+                    for (gradient, y) in izip!(row_gradient, output.at(place)) {
+                        let (y, is_elu) = (y.load(), activation == Activation::Elu);
+                        let if_negative = if is_elu { (y + 1.0) * *gradient } else { Lanes::ZERO };
+                        *gradient = y.if_greater(Lanes::ZERO, *gradient, if_negative);
+                    }
+                }
+                // Its output does not tell its input, which is computed again from the norm's.
+                Activation::Gelu => {
+                    let Affine { values, factors, offsets } = norms[0].output();
+                    for (gradient, x, &factor, &offset) in
+                        izip!(row_gradient, values.at(place), factors, offsets)
+                    {
+                        *gradient = *gradient * gelu_slope(x.load() * factor + offset);
+                    }
+                }
             }
         },
     )
@@ -133,7 +146,7 @@ pub fn pool_and_activate<I: InstructionSet>(
     output
 }
 
-/// The gradient of a pool's input, with its sums for the `norm` that gave that input.
+/// The gradient of a max-pool's input, with its sums for the norm that gave that input, if one did.
 ///
 /// `output` is what [`pool_and_activate`] returned with `keeps_argmax`, and `max_gradient` is the
 /// gradient of the maxima before their activation.
@@ -142,15 +155,15 @@ pub fn pool_backward<I: InstructionSet>(
     window: Window,
     output: &RaggedBatch<I::Block>,
     max_gradient: &RaggedBatch<I::Block>,
-    norm: &AppliedNorm<I::Block>,
+    input_length: usize,
+    norms: &[AppliedNorm<I::Block>],
 ) -> SummedGradient<I::Block> {
-    let (input_length, blocks) = (norm.output().values.shape.length, max_gradient.blocks);
-    let taps = Taps::new(window, input_length);
+    let (taps, blocks) = (Taps::new(window, input_length), max_gradient.blocks);
     SummedGradient::compute(
         instructions,
         output.shape.of_input_gradient(window, input_length),
         blocks,
-        std::slice::from_ref(norm),
+        norms,
         #[inline(always)]
         |place, row_gradient| {
             for tap in taps.that_read(place.position) {
@@ -162,6 +175,65 @@ pub fn pool_backward<I: InstructionSet>(
                     // The gradient goes only to the channels whose maximum was at this tap.
                     let miss = argmax.load() - tap as f32;
                     *sum += (miss * miss).if_greater(Lanes::ZERO, Lanes::ZERO, gradient.load());
+                }
+            }
+        },
+    )
+}
+
+/// Takes the mean of the first `blocks` blocks of `input` in each window, which has no padding.
+pub fn average_pool<I: InstructionSet>(
+    instructions: I,
+    input: &RaggedBatch<I::Block>,
+    blocks: usize,
+    window: Window,
+) -> RaggedBatch<I::Block> {
+    let taps = Taps::new(window, input.shape.length);
+    let share = 1.0 / taps.count as f32;
+    let mut output = RaggedBatch::new(input.shape.of_output(window), blocks);
+    output.fill(
+        instructions,
+        #[inline(always)]
+        |places, rows| {
+            let mut averaged = Vec::new();
+            for (&place, row) in izip!(places, rows.chunks_exact_mut(blocks)) {
+                averaged.clear();
+                for tap in 0..taps.count {
+                    averaged.push(input.at(taps.input_of(place, tap)));
+                }
+                for (block, stored) in row.iter_mut().enumerate() {
+                    let mut sum = Lanes::ZERO;
+                    for input_row in &averaged {
+                        sum += input_row[block].load();
+                    }
+                    *stored = Block::store(sum * share);
+                }
+            }
+        },
+    );
+    output
+}
+
+/// The gradient of an average pool's input, from that of its output.
+pub fn average_pool_backward<I: InstructionSet>(
+    instructions: I,
+    window: Window,
+    output_gradient: &RaggedBatch<I::Block>,
+    input_length: usize,
+) -> SummedGradient<I::Block> {
+    let taps = Taps::new(window, input_length);
+    let share = 1.0 / taps.count as f32;
+    SummedGradient::compute(
+        instructions,
+        output_gradient.shape.of_input_gradient(window, input_length),
+        output_gradient.blocks,
+        &[],
+        #[inline(always)]
+        |place, row_gradient| {
+            for tap in taps.that_read(place.position) {
+                let row = output_gradient.shape.live_row(taps.output_of(place, tap));
+                for (sum, gradient) in izip!(&mut *row_gradient, output_gradient.row(row)) {
+                    *sum += gradient.load() * share;
                 }
             }
         },

@@ -2,9 +2,11 @@
 //! 64 bits, on batches with every kind of padding.
 
 use pipe_data::Rng;
+use pipe_neural::ares::Ares;
 use pipe_neural::df::Df;
 use pipe_neural::rf::Rf;
 use pipe_neural::var_cnn::VarCnn;
+use pipe_neural::wfcat::Wfcat;
 use pipe_simd::x86::Avx2;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
@@ -22,7 +24,7 @@ use crate::pass::{ForwardPass, Mode};
 use crate::simd::CpuKernels;
 use crate::simd::lanes::Lanes;
 use crate::simd::product::InstructionSet;
-use crate::trunk::{Readout, Step, Trunk};
+use crate::trunk::{Pool, Readout, Step, Trunk};
 use crate::window::{Padding, Window};
 
 const CLASSES: i64 = 3;
@@ -127,6 +129,16 @@ fn rf_is_the_same_when_packed() {
 }
 
 #[test]
+fn wfcat_is_the_same_when_packed() {
+    compare::<Wfcat>(json!({ "width": 5 }), 4, 331);
+}
+
+#[test]
+fn ares_is_the_same_when_packed() {
+    compare::<Ares>(json!({ "width": 5 }), 3, 1111);
+}
+
+#[test]
 fn dropout_drops_its_share_independently_and_keeps_the_mean() {
     /// Two traces of 500 positions and 32 channels.
     const VALUES: usize = 32_000;
@@ -157,7 +169,7 @@ fn small_trunk(layout: &mut WeightLayout, dropout: f64) -> Trunk {
     let options = LayerOptions { has_bias: false, ..LayerOptions::KERAS };
     let conv = Conv::new(layout, "a", 1, 4, window, options);
     let mut trunk = Trunk::on_features(Readout::Positions);
-    trunk.push(Step { pool: Some(window), dropout, ..Step::new(trunk.end(), conv) });
+    trunk.push(Step { pool: Some(Pool::Max(window)), dropout, ..Step::new(trunk.end(), conv) });
     trunk
 }
 

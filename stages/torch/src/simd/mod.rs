@@ -1,5 +1,7 @@
 //! The x86 vector instructions that the packed convolutions compute with.
 
+pub mod gelu;
+
 use pipe_simd::product::InstructionSet;
 use pipe_simd::x86::{Avx2, Avx512, Avx512Bf16, has_amx};
 pub use pipe_simd::{lanes, product};

@@ -26,8 +26,11 @@ impl<A: Architecture> Trainable for A {
         node::run(self, job, |task| {
             let mut inputs = InputRows::open(&self.inputs(), task, hardware.device)?;
             let mut layout = WeightLayout::default();
-            let network =
-                self.build(&mut layout, &dimensions_of(&inputs), task.classes.len() as i64)?;
+            let (dimensions, classes) = (dimensions_of(&inputs), task.classes.len() as i64);
+            let network = match node::is_for_label_sets(task, job)? {
+                true => self.build_for_label_sets(&mut layout, &dimensions, classes)?,
+                false => self.build(&mut layout, &dimensions, classes)?,
+            };
             let row_device = place_rows(&mut inputs, task, hardware.device, job)?;
             let objective = choose_objective(task, job, row_device)?;
             job.stat("parameters", layout.parameter_count());

@@ -18,7 +18,7 @@ use tch::Kind;
 use super::backend::{Backend, Epoch, Trainer};
 use super::checkpoint::Checkpoint;
 use super::history::EpochRecord;
-use crate::plan::{Scheduler, TrainingPlan};
+use crate::plan::{KeptEpoch, Scheduler, TrainingPlan};
 
 /// How many training batches batch norm's statistics are measured on for the final model.
 const MEASURED_BATCHES: usize = 64;
@@ -65,7 +65,7 @@ impl<B: Backend> Training<'_, B> {
         if let Some(bytes) = job.checkpoint(&checkpoint_name) {
             so_far = Checkpoint::decode(&bytes, &mut trainer)?;
             for record in &so_far.history {
-                has_stopped = scheduler.end_epoch(record.validation_score).stop;
+                has_stopped = scheduler.end_epoch(record.merit()).stop;
             }
             job.milestone(format!("resuming after epoch {}", so_far.history.len()));
         }
@@ -74,10 +74,10 @@ impl<B: Backend> Training<'_, B> {
             let started = Instant::now();
             let mut record = self.train_epoch(so_far.history.len(), &mut trainer, &scheduler)?;
             let mut weights = trainer.copy_of_weights()?;
-            record.validation_score = self.validate(&mut weights)?;
+            self.validate(&mut weights, &mut record)?;
             record.seconds = started.elapsed().as_secs_f64();
 
-            let verdict = scheduler.end_epoch(record.validation_score);
+            let verdict = scheduler.end_epoch(record.merit());
             has_stopped = verdict.stop;
             if verdict.keep_weights {
                 so_far.kept = weights;
@@ -129,29 +129,38 @@ impl<B: Backend> Training<'_, B> {
             learning_rate: settings[0].learning_rate,
             loss,
             validation_score: None,
+            validation_loss: None,
             traces_per_second: traces / seconds,
             seconds,
         })
     }
 
-    /// The objective's mean score for `weights` on the validation rows, if there are any.
-    fn validate(&self, weights: &mut B::Weights) -> Result<Option<f64>> {
+    /// Notes in `record` how `weights` do on the validation rows, if there are any.
+    fn validate(&self, weights: &mut B::Weights, record: &mut EpochRecord) -> Result<()> {
         if self.validation.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         // This is paid in every epoch, so it makes do with an eighth of an epoch's batches.
         let batches = (self.plan.batches.len() / 8).clamp(4, MEASURED_BATCHES / 2);
         self.measure_statistics(weights, batches)?;
 
         let objective = self.backend.objective();
-        let mut sum = 0.0;
+        let (mut score_sum, mut loss_sum) = (0.0, 0.0);
         for rows in self.validation.chunks(PREDICTED_AT_ONCE) {
             let probabilities = self.backend.test(weights, rows)?.probabilities;
-            let targets = objective.targets(&self.backend.row_tensor(rows));
-            let scores = objective.row_scores(&probabilities, &targets.to(probabilities.device()));
-            sum += scores.sum(Kind::Double).double_value(&[]);
+            let targets =
+                objective.targets(&self.backend.row_tensor(rows)).to(probabilities.device());
+            let scores = objective.row_scores(&probabilities, &targets);
+            score_sum += scores.sum(Kind::Double).double_value(&[]);
+            let logits = objective.logits(&probabilities);
+            let loss = objective.loss(&logits, &targets, self.plan.label_smoothing);
+            loss_sum += loss.double_value(&[]) * rows.len() as f64;
         }
-        Ok(Some(sum / self.validation.len() as f64))
+        let count = self.validation.len() as f64;
+        record.validation_score = Some(score_sum / count);
+        record.validation_loss =
+            (self.plan.kept_epoch == KeptEpoch::LowestLoss).then_some(loss_sum / count);
+        Ok(())
     }
 
     /// Measures batch norm's statistics for `weights` on at most `count` batches of training rows.
@@ -177,6 +186,9 @@ impl<B: Backend> Training<'_, B> {
         let mut line = format!("epoch {epoch}/{}, loss {loss:.3}", self.plan.epochs);
         if let Some(score) = record.validation_score {
             line += &format!(", validation {} {score:.3}", self.backend.objective().score_name());
+        }
+        if let Some(loss) = record.validation_loss {
+            line += &format!(", validation loss {loss:.4}");
         }
         line
     }

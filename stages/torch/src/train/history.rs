@@ -17,10 +17,19 @@ pub struct EpochRecord {
     /// The objective's score on the validation rows, if there are any.
     #[serde(rename = "validation_accuracy")]
     pub validation_score: Option<f64>,
+    /// The mean loss on the validation rows, if the plan chooses an epoch by it.
+    pub validation_loss: Option<f64>,
     /// The speed of the training steps alone.
     pub traces_per_second: f64,
     /// The time that the epoch took, with its validation.
     pub seconds: f64,
+}
+
+impl EpochRecord {
+    /// What the scheduler judges the epoch by. Higher is better.
+    pub fn merit(&self) -> Option<f64> {
+        self.validation_loss.map(|loss| -loss).or(self.validation_score)
+    }
 }
 
 /// Adds a training curve to a model's findings. Timings differ from run to run, so they stay out.

@@ -62,16 +62,20 @@ pub fn choose_objective(
     job: &Job,
     device: Device,
 ) -> Result<Box<dyn Objective>> {
-    let is_for_sets = match job.reused() {
-        Some(stored) => Split::open(stored)?.samples.has_label_sets(),
-        None => task.label_sets.is_some(),
-    };
-    if !is_for_sets {
+    if !is_for_label_sets(task, job)? {
         return Ok(Box::new(OneLabel::new(&task.labels, device)));
     }
     // A stored model only predicts, so it needs no targets.
     let sets = task.label_sets.as_deref().unwrap_or_default();
     Ok(Box::new(LabelSets::new(sets, task.classes.len(), device)))
+}
+
+/// Whether the models train on sets of labels, or did so if they are stored ones.
+pub fn is_for_label_sets(task: &TrainingTask, job: &Job) -> Result<bool> {
+    Ok(match job.reused() {
+        Some(stored) => Split::open(stored)?.samples.has_label_sets(),
+        None => task.label_sets.is_some(),
+    })
 }
 
 /// A node while it goes through its problems.
