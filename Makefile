@@ -37,11 +37,13 @@ lint: $(VENV)/tools
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
-# The second wheel completes the CUDA headers, for recording training steps as CUDA graphs.
+# Python stages and notebooks use this environment too. The last wheel completes the CUDA headers,
+# for recording training steps as CUDA graphs.
 $(VENV)/libtorch:
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --no-compile torch==2.11.0 \
+	$(VENV)/bin/pip install --quiet --no-compile torch==2.11.0 numpy pandas pyarrow \
 		'nvidia-cuda-crt==13.0.88; sys_platform == "linux"'
+	ln -sfn $(abspath python/pipe_privacy) $(VENV)/lib/python*/site-packages/
 	cd $(VENV) && ln -sfn lib/python*/site-packages/torch libtorch
 
 # The tests hold the networks to PyTorch itself, so they need the wheel whatever LIBTORCH is.

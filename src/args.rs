@@ -199,6 +199,9 @@ pub struct Run {
     /// Print JSON instead of a table
     #[arg(long)]
     pub json: bool,
+    /// Print events for the Python package instead of a table
+    #[arg(long, hide = true, conflicts_with = "json")]
+    pub events: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

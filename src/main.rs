@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod events;
 #[cfg(test)]
 mod every_parameter;
 mod failure;

@@ -1,25 +1,24 @@
-"""An example attack, which predicts for each test row the class of the nearest training row."""
-
-import os
+"""Example features, and an example of a classifier in the style of scikit-learn."""
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import feather
+from numpy.typing import NDArray
+from pipe_privacy import Trace
 
-features = feather.read_table(os.environ["PIPE_IN_FEATURES"] + "/features.arrow").to_pydict()
-problems = feather.read_table(os.environ["PIPE_IN_SPLIT"] + "/problems.arrow").to_pylist()
-values = np.log1p(features["values"])
 
-predictions = []
-# A split has one or more problems, such as folds. Each lists its rows by their positions.
-for problem_index, problem in enumerate(problems):
-    train_rows = problem["train"] + problem["validation"]
-    for row in problem["test"]:
-        distances = np.abs(values[train_rows] - values[row]).sum(axis=1)
-        predicted_class = features["class"][train_rows[distances.argmin()]]
-        predictions.append(
-            {"id": features["id"][row], "problem": problem_index, "answer": predicted_class}
-        )
+def count_cells(trace: Trace, slots: int) -> NDArray[np.floating]:
+    """Counts each direction's cells in equal slots of the trace's duration."""
+    edges = np.linspace(0, trace.times[-1], slots + 1)
+    counts = [np.histogram(trace.times[trace.directions == way], edges)[0] for way in (1, -1)]
+    return np.asarray(np.log1p(counts))
 
-output = os.environ["PIPE_OUT"] + "/predictions.arrow"
-feather.write_feather(pa.Table.from_pylist(predictions), output)
+
+class NearestNeighbour:
+    """Predicts the class of the nearest training row."""
+
+    def fit(self, rows: NDArray[np.float32], classes: NDArray[np.intp]) -> None:
+        self.rows = rows
+        self.classes = classes
+
+    def predict(self, rows: NDArray[np.float32]) -> NDArray[np.intp]:
+        nearest = [np.abs(self.rows - row).sum(axis=1).argmin() for row in rows]
+        return self.classes[nearest]

@@ -1,30 +1,16 @@
-"""An example obfuscator, which sends decoys with each query from the start on.
-
-A decoy is drawn from what any user searched for before the start.
-"""
-
-import json
-import os
+"""Example obfuscators, whose decoys are drawn from what anyone has searched for before."""
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import feather
+from pipe_privacy import Decoys, Fakes, Queries
 
-# The attacker runs the obfuscator too, to learn what its decoys are like.
-ATTACKER_DECOYS = 1000
 
-params = json.loads(os.environ["PIPE_PARAMS"])
-rng = np.random.default_rng(int(os.environ["PIPE_SEED"]))
-log = feather.read_table(os.environ["PIPE_IN_QUERIES"] + "/queries.arrow")
+def send_nearby(queries: Queries, rng: np.random.Generator, decoys: int) -> Decoys:
+    """Sends decoys within ten minutes after each real query."""
+    times = queries.times.repeat(decoys)
+    delays = rng.integers(600_000, size=len(times)).astype("timedelta64[ms]")
+    return Decoys(times + delays, rng.choice(queries.corpus, len(times)))
 
-is_after_start = log["time"].to_numpy() >= np.datetime64(params["start"])
-history = log["text"].filter(~is_after_start)
-# Each decoy takes its user and time from a real query. The attacker's decoys have no user.
-real_rows = np.flatnonzero(is_after_start).repeat(params["decoys"])
-users = log["user"].take(real_rows).to_pylist() + [None] * ATTACKER_DECOYS
-times = log["time"].take(np.resize(real_rows, len(users)))
-texts = history.take(rng.integers(len(history), size=len(users)))
 
-header = {"pipe": json.dumps({"obfuscated_from": params["start"]})}
-decoys = pa.table({"user": users, "time": times, "text": texts}, metadata=header)
-feather.write_feather(decoys, os.environ["PIPE_OUT"] + "/queries.arrow")
+def join(queries: Queries, rng: np.random.Generator, decoys: int) -> Fakes:
+    """Joins each real query with fake ones by OR."""
+    return Fakes(rng.choice(queries.corpus, (len(queries), decoys)))

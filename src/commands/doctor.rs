@@ -20,6 +20,7 @@ pub fn doctor(cache: &args::Cache) -> Result<(), Failure> {
         ("GPUs", Ok(gpus)),
         ("LibTorch", check_libtorch()),
         ("networks", check_worker()),
+        ("Python", Ok(describe_python())),
         ("cache", check_cache(cache)),
     ];
     let all_passed = checks.iter().all(|(_, finding)| finding.is_ok());
@@ -34,6 +35,15 @@ fn check_libtorch() -> Result<String> {
     let libtorch = install::libtorch()?;
     let version = libtorch.version.as_deref().unwrap_or("an unknown version");
     Ok(format!("{version} in {}", libtorch.folder.display()))
+}
+
+/// Says which interpreter Python stages would run in. Nothing else needs it, so it is no fault if
+/// there is none.
+fn describe_python() -> String {
+    match pipe_engine::python::interpreter() {
+        Ok(interpreter) => interpreter.display().to_string(),
+        Err(reason) => format!("none: {reason}"),
+    }
 }
 
 /// Starts `pipe-torch`, and asks it which device, precision and kernels it would train with.

@@ -78,14 +78,17 @@ fn find_manifest(name: &str) -> Result<ShippedFile, Diagnostic> {
 }
 
 /// Returns `manifest`, and every shipped file that it mentions directly or through others: its
-/// includes, and the scripts of its commands.
+/// includes, its scripts and its Python. A notebook of the same name comes along.
 fn with_dependencies(manifest: ShippedFile) -> Vec<ShippedFile> {
     let mut files = vec![manifest];
+    files.extend(SHIPPED.get_file(manifest.path().with_extension("ipynb")));
     let mut next = 0;
     while let Some(&file) = files.get(next) {
         let contents = Value::from(parse_toml(file).unwrap_or_default());
         for text in strings_in(&contents) {
-            let path = normalise(&file.path().with_file_name(text));
+            // A Python stage names its file as `FILE.py:NAME`.
+            let name = text.split(':').next().unwrap_or(text);
+            let path = normalise(&file.path().with_file_name(name));
             if let Some(mentioned) = SHIPPED.get_file(path)
                 && !files.iter().any(|known| known.path() == mentioned.path())
             {

@@ -4,10 +4,11 @@ use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use itertools::Itertools;
-use pipe_engine::{Cluster, Outcomes, Plan, RunRecord, Store};
+use pipe_engine::{Cluster, Observer, Outcomes, Plan, RunRecord, Store};
 use pipe_report::{Destination, Publication};
 
 use crate::args::{self, Executor};
+use crate::events::{self, StatusEvents};
 use crate::failure::Failure;
 use crate::progress::Progress;
 use crate::terminal;
@@ -36,7 +37,9 @@ pub fn run(args: &args::Run) -> Result<(), Failure> {
     };
     let folder = publication.publish(destination, &store)?;
 
-    if args.json {
+    if args.events {
+        events::send_ending(&publication, &folder);
+    } else if args.json {
         terminal::print_bytes(publication.run_json()?)?;
     } else {
         let mut paragraphs = publication.tables().iter().map(terminal::result_table).collect_vec();
@@ -55,8 +58,9 @@ fn compute(plan: &Plan, store: &Store, args: &args::Run) -> Result<Outcomes, Fai
         Executor::Local => None,
         Executor::Slurm => Some(Cluster::connect(plan, store)?),
     };
-    let progress = Progress::new(plan);
-    Ok(pipe_engine::run(plan, store, args.options(), cluster.as_ref(), &progress))
+    let observer: &dyn Observer =
+        if args.events { &StatusEvents::new(plan) } else { &Progress::new(plan) };
+    Ok(pipe_engine::run(plan, store, args.options(), cluster.as_ref(), observer))
 }
 
 /// Says how many nodes ended in each way, as in `2 ran, 5 cached`.

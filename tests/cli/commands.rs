@@ -128,10 +128,17 @@ fn a_program_that_writes_into_its_input_fails_and_spoils_nothing() {
     assert_eq!(lab.run("m.toml --force third").x("third"), clean);
 }
 
-#[test]
-fn the_python_examples_join_a_pipeline() {
+/// Makes a lab that has the programs of `tests/cli/commands`, and their manifests.
+fn lab_with_programs() -> Lab {
     let lab = Lab::with_pipelines();
-    let options = format!("pipelines/examples/own-code.toml --set python={}", python());
+    lab.shell(&format!("cp {}/tests/cli/commands/* .", crate::lab::PROJECT));
+    lab
+}
+
+#[test]
+fn programs_that_write_traces_features_and_predictions_join_a_pipeline() {
+    let lab = lab_with_programs();
+    let options = format!("traces.toml --set python={}", python());
     assert_snapshot!(without_values(&lab.stdout(&format!("run {options} --out out"))));
     let accuracy = |defense: &str| lab.result(&format!("{defense},score,accuracy"));
     assert!(
@@ -146,12 +153,9 @@ fn the_python_examples_join_a_pipeline() {
 }
 
 #[test]
-fn an_obfuscator_in_python_adds_its_decoys_to_the_log() {
-    let lab = Lab::with_pipelines();
-    lab.stdout(&format!(
-        "run pipelines/examples/own-obfuscator.toml --set python={} --out out",
-        python()
-    ));
+fn a_program_adds_its_decoys_to_the_log() {
+    let lab = lab_with_programs();
+    lab.stdout(&format!("run queries.toml --set python={} --out out", python()));
     assert_eq!(lab.result(",1,overhead,query_overhead"), 1.0);
     assert_eq!(lab.result(",5,overhead,query_overhead"), 5.0);
     let naive = lab.result("simattack,5,score,p_naive");
@@ -283,4 +287,44 @@ fn an_output_that_would_give_a_wrong_number_is_refused() {
     lab.write("m.toml", with_score);
     let mistake = lab.mistakes("check m.toml --set python=python --set own.output=files");
     assert_snapshot!(errors.join("\n") + "\n" + &mistake);
+}
+
+#[test]
+fn the_example_of_a_command_gives_probabilities_for_a_threshold() {
+    let lab = Lab::with_pipelines();
+    lab.run(&format!("pipelines/examples/command.toml --set python={}", python()));
+    assert!(lab.result("score,multi_tpr") > 0.5);
+    assert!(lab.result("score,fpr_at_target") < lab.result("score,fpr") / 2.0);
+}
+
+/// Counts its attempts in a checkpoint, and fails unless that count has reached 3. Only its first
+/// attempt reads `seed`.
+const RESUMING: &str = r#"
+[stages.count]
+kind = "command"
+run = ["sh", "count.sh"]
+"#;
+const COUNT: &str = r#"
+. ./helper.sh
+[ -e "$PIPE_CHECKPOINTS/count" ] || cat seed > "$PIPE_CHECKPOINTS/count"
+echo attempt | tee -a "$PIPE_CHECKPOINTS/count" >> log
+[ "$(grep -c attempt "$PIPE_CHECKPOINTS/count")" = 3 ] && cp "$PIPE_CHECKPOINTS/count" "$PIPE_OUT/x"
+"#;
+
+#[test]
+fn a_programs_checkpoints_last_until_something_that_it_read_changes() {
+    let lab = Lab::new(RESUMING);
+    lab.write("count.sh", COUNT);
+    lab.write("helper.sh", "");
+    lab.write("seed", "first\n");
+    let attempts = || (1..=4).find(|_| lab.pipe("run m.toml").code == Some(0));
+    assert_eq!(attempts(), Some(3));
+
+    // The last attempt did not read the file, and its result depends on it all the same.
+    lab.write("seed", "second\n");
+    lab.run_failing("m.toml");
+    lab.run_failing("m.toml");
+    lab.write("helper.sh", "# Edited.");
+    assert_eq!(attempts(), Some(3));
+    assert!(lab.run("m.toml").x("count").starts_with("second"));
 }

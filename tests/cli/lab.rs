@@ -211,6 +211,7 @@ impl Lab {
             .env_remove("PIPE_CACHE")
             .env_remove("PIPE_EXECUTOR")
             .env_remove("PIPE_PROFILE")
+            .env("PIPE_PYTHON", python())
             .env("COLUMNS", self.terminal_width.to_string());
         command
     }

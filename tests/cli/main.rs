@@ -27,6 +27,7 @@ mod own_defenses;
 #[cfg(feature = "torch")]
 mod pipelines;
 mod publishing;
+mod python;
 mod queries;
 mod random_edits;
 mod reads;

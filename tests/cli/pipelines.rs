@@ -3,7 +3,7 @@
 use insta::assert_snapshot;
 use itertools::Itertools;
 
-use crate::lab::{Lab, PROJECT, Run, python, without_values};
+use crate::lab::{Lab, PROJECT, Run, without_values};
 
 /// The demo's manifest, with options that shrink its data and its models.
 pub const TOY: &str = "pipelines/openworld.toml --set traces.sites=3 --set traces.per_site=20 \
@@ -84,12 +84,7 @@ fn the_benchmark_takes_one_more_defense_in_one_line_and_plots_the_strongest_atta
     let lab = Lab::new("");
     lab.stdout("init benchmark-synthetic");
     lab.shell(&format!("cp {PROJECT}/pipelines/examples/defense.py pipelines/mine.py"));
-    lab.edit(
-        "pipelines/benchmark.toml",
-        "# each.mine = {",
-        "each.mine = { random = true, params.dummies = 9,",
-    );
-    lab.edit("pipelines/benchmark.toml", "python3", &python());
+    lab.edit("pipelines/benchmark.toml", "# each.mine", "each.mine");
     let tiny_networks = ["network", "df", "tik-tok", "rf"]
         .map(|stage| format!("--set {stage}.width=2 --set {stage}.epochs=1"))
         .join(" ");

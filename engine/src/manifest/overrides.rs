@@ -99,6 +99,11 @@ fn set_nested<'a>(table: &mut TomlTable, path: &'a str, entry: TableEntry) -> Re
         table.insert(path.to_owned(), entry);
         return Ok(());
     };
+    // The keys of `params` are the user's, and the manifest may leave them all to their defaults.
+    if step == "params" && !table.contains_key(step) {
+        let value = TomlValue { data: TomlData::Table(TomlTable::new()), at: entry.key.clone() };
+        table.insert(step.to_owned(), TableEntry { key: entry.key.clone(), value });
+    }
     let Some(outer) = table.get_mut(step) else { return Err(step) };
     let TomlData::Table(inner) = &mut outer.value.data else { return Err(step) };
     // The enclosing key now counts as overridden too.

@@ -111,6 +111,10 @@ impl Work {
             let sample = error.downcast_ref::<FailedSample>().map(|sample| sample.name.clone());
             // The error matters more than a log that a full disk will not take.
             claim.note_failure(&FailedAttempt { error: format!("{error:#}"), sample, log }).ok();
+            // Without a checkpoint, the folder has at most a program's journal.
+            if store.last_checkpoint(claim.key()).is_none() {
+                std::fs::remove_dir_all(&checkpoint_folder).ok();
+            }
             return Err(error);
         }
         let seconds = start.elapsed().as_secs_f64();

@@ -70,7 +70,7 @@ pub enum Provenance {
     Thesaurus,
     /// An earlier query of any user.
     Replay,
-    /// A researcher's own program, run as a `command`.
+    /// A researcher's own program or Python function.
     Program,
 }
 
@@ -285,6 +285,33 @@ impl Queries {
         };
         let writer = TableWriter::create(&job.out().join(FILE), log, SHORT_ROWS, &columns)?;
         writer.write_batches(job, count.div_ceil(USERS_PER_BATCH), batch_rows)
+    }
+
+    /// Writes the queries of this log's users of interest as the job's output, among decoys that
+    /// are sent on their own from `start` on. `decoys_by_user` has those of each such user, and
+    /// then the attacker's.
+    pub fn write_with_decoys(
+        &self,
+        job: &Job,
+        start: Timestamp,
+        decoys_by_user: &[Vec<Query>],
+    ) -> Result<()> {
+        let (input_users, log) = self.log.obfuscated(start)?;
+        Self::write_by_user(job, &log, |user| {
+            let real_rows = input_users.get(user).map_or(0..0, |&input| self.rows[input].clone());
+            let real = real_rows.map(|row| {
+                let (mut sample, query) = self.copy(row, user);
+                sample.class = Some(REAL.into());
+                (sample, query)
+            });
+            let sender = [&log.users[user].name, " decoys"].concat();
+            let decoys =
+                decoys_by_user[user].iter().sorted_by_key(|decoy| (decoy.time, &decoy.text));
+            let decoys = decoys
+                .enumerate()
+                .map(|(position, decoy)| decoy.clone().identify(&sender, position, DECOY));
+            real.merge_by(decoys, |(_, real), (_, decoy)| real.time <= decoy.time).collect()
+        })
     }
 }
 

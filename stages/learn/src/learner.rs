@@ -13,7 +13,7 @@ use crate::dataset::Dataset;
 use crate::params::CommonParams;
 use crate::rows::{RowPredictions, Rows};
 use crate::scaling::Scale;
-use crate::tensors::Stored;
+use crate::tensors::{Stored, Tensors};
 
 /// A way to fit a classifier. The implementing struct holds the learner's parameters, and its doc
 /// comment describes the stage to users.
@@ -26,7 +26,7 @@ pub trait Learner: Serialize + DeserializeOwned + JsonSchema + Sync + 'static {
     const KIND: &'static str;
 
     /// What fitting gives.
-    type Model: PredictInplace<Rows, RowPredictions> + Stored;
+    type Model: Model<Self>;
 
     /// The default of the parameter `scale`. A learner in which one column of large values would
     /// drown out all the others needs one.
@@ -76,6 +76,35 @@ pub trait Learner: Serialize + DeserializeOwned + JsonSchema + Sync + 'static {
         _progress: Progress,
     ) -> Option<Result<Vec<Solution>>> {
         None
+    }
+}
+
+/// What is done with a model of the learner `L` once it is fitted. Any type that has linfa's
+/// `PredictInplace` and is [`Stored`] has this. A model that lives in another process implements it
+/// itself, since there each step can fail.
+pub trait Model<L>: Sized {
+    /// Returns the prediction for each row.
+    fn predict_rows(&self, rows: &Rows) -> Result<RowPredictions>;
+
+    /// Adds the model to the tensors of its file.
+    fn save(&self, tensors: &mut Tensors) -> Result<()>;
+
+    /// Reads what [`Self::save`] wrote.
+    fn load(learner: &L, tensors: &Tensors) -> Result<Self>;
+}
+
+impl<L, M: PredictInplace<Rows, RowPredictions> + Stored> Model<L> for M {
+    fn predict_rows(&self, rows: &Rows) -> Result<RowPredictions> {
+        Ok(rows.predict_with(self))
+    }
+
+    fn save(&self, tensors: &mut Tensors) -> Result<()> {
+        self.store(tensors);
+        Ok(())
+    }
+
+    fn load(_: &L, tensors: &Tensors) -> Result<Self> {
+        Self::restore(tensors)
     }
 }
 

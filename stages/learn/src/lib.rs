@@ -20,6 +20,7 @@ mod params;
 mod preparation;
 mod product;
 mod provenance;
+mod python;
 mod ridge;
 mod rows;
 mod run;
@@ -54,6 +55,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<LearnerStage<zero_r::ZeroR>>(),
         Kind::of::<LearnerStage<cluster::Cluster>>(),
         Kind::of::<LearnerStage<simattack::SimAttack>>(),
+        Kind::of::<python::PythonLearner>(),
         Kind::of::<bayes_bound::BayesBound>(),
     ]
 }

@@ -19,7 +19,9 @@ use rayon::prelude::*;
 
 use crate::calibration::{self, Calibration};
 use crate::dataset::{Dataset, Targets};
-use crate::learner::{FitContext, Learner, MakeRng, OverlappingProblems, Progress, Subproblem};
+use crate::learner::{
+    FitContext, Learner, MakeRng, Model, OverlappingProblems, Progress, Subproblem,
+};
 use crate::matrix::Matrix;
 use crate::params::CommonParams;
 use crate::preparation::Preparation;
@@ -116,27 +118,27 @@ impl Stopwatch {
 }
 
 /// Everything that is fitted for one problem, in the order in which it is applied to a row.
-struct Fitted<M> {
+struct Fitted<L: Learner> {
     preparation: Preparation,
-    model: M,
+    model: L::Model,
     /// Turns the model's scores into probabilities, if it was calibrated.
     calibration: Option<Calibration>,
 }
 
-impl<M: Stored> Fitted<M> {
+impl<L: Learner> Fitted<L> {
     fn write(&self, file: &Path, shape: &Shape) -> Result<()> {
         let mut tensors = Tensors::default();
         self.preparation.store(&mut tensors, shape);
-        self.model.store(&mut tensors);
+        self.model.save(&mut tensors)?;
         self.calibration.store(&mut tensors);
         tensors.write(file)
     }
 
-    fn read(file: &Path, shape: &Shape) -> Result<Self> {
+    fn read(learner: &L, file: &Path, shape: &Shape) -> Result<Self> {
         let tensors = Tensors::read(file)?;
         Ok(Self {
             preparation: Preparation::restore(&tensors, shape)?,
-            model: M::restore(&tensors)?,
+            model: L::Model::load(learner, &tensors)?,
             calibration: Stored::restore(&tensors)?,
         })
     }
@@ -180,7 +182,7 @@ impl<L: Learner> Runner<'_, L> {
     fn solve(&self, problem: usize) -> Result<Solution> {
         let mut findings = Metrics::new(false);
         let fitted = match self.task.origin(problem) {
-            ModelOrigin::Stored(file) => Fitted::read(&file, &self.shape)?,
+            ModelOrigin::Stored(file) => Fitted::read(self.learner, &file, &self.shape)?,
             ModelOrigin::Fitted(file) => {
                 let fitted = self.training_time.time(|| self.fit(problem, &mut findings))?;
                 if let Some(file) = file {
@@ -190,7 +192,7 @@ impl<L: Learner> Runner<'_, L> {
             }
         };
         let samples = self.task.split.problems[problem].rows_to_predict();
-        Ok((self.testing_time.time(|| self.predict(&fitted, &samples)), findings))
+        Ok((self.testing_time.time(|| self.predict(&fitted, &samples))?, findings))
     }
 
     fn rows(&self, samples: &[u32]) -> Rows {
@@ -211,17 +213,17 @@ impl<L: Learner> Runner<'_, L> {
         Dataset::new(self.rows(samples), self.targets(samples))
     }
 
-    fn predict(&self, fitted: &Fitted<L::Model>, samples: &[u32]) -> RowPredictions {
+    fn predict(&self, fitted: &Fitted<L>, samples: &[u32]) -> Result<RowPredictions> {
         let rows = fitted.preparation.apply(&self.rows(samples));
-        let mut predictions = rows.predict_with(&fitted.model);
+        let mut predictions = fitted.model.predict_rows(&rows)?;
         if let Some(calibration) = &fitted.calibration {
             predictions.par_iter_mut().for_each(|prediction| calibration.apply(prediction));
         }
-        predictions
+        Ok(predictions)
     }
 
     /// Fits a problem's model, and calibrates it if the learner asks for that.
-    fn fit(&self, problem: usize, findings: &mut Metrics) -> Result<Fitted<L::Model>> {
+    fn fit(&self, problem: usize, findings: &mut Metrics) -> Result<Fitted<L>> {
         let problems = &self.task.split.problems;
         let Problem { train, validation, .. } = &problems[problem];
         let progress = |fraction| (self.progress)(fraction / problems.len() as f64);
@@ -238,16 +240,16 @@ impl<L: Learner> Runner<'_, L> {
             let first = Some(&fitted.model);
             let second =
                 self.fit_on(&samples_at(&parts.train), problem, unreported, &drop, first)?;
-            self.calibrate(&second, &samples_at(&parts.held_out))
+            self.calibrate(&second, &samples_at(&parts.held_out))?
         } else {
-            self.calibrate(&fitted, validation)
+            self.calibrate(&fitted, validation)?
         });
         Ok(fitted)
     }
 
     /// Fits a calibration to a model's scores for samples that it did not train on.
-    fn calibrate(&self, fitted: &Fitted<L::Model>, unseen: &[u32]) -> Calibration {
-        Calibration::fit(&self.predict(fitted, unseen), &self.targets(unseen).labels)
+    fn calibrate(&self, fitted: &Fitted<L>, unseen: &[u32]) -> Result<Calibration> {
+        Ok(Calibration::fit(&self.predict(fitted, unseen)?, &self.targets(unseen).labels))
     }
 
     /// Fits a preparation and then a model to these `samples` of a problem. Given the problem's
@@ -259,7 +261,7 @@ impl<L: Learner> Runner<'_, L> {
         findings: &mut Metrics,
         progress: Progress,
         first_model: Option<&L::Model>,
-    ) -> Result<Fitted<L::Model>> {
+    ) -> Result<Fitted<L>> {
         let data = self.dataset(samples);
         ensure!(
             L::UNSUPERVISED || data.targets.present_classes().len() > 1,

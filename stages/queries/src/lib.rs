@@ -9,6 +9,7 @@ mod load;
 mod log_profile;
 mod match_rules;
 mod profile;
+mod python;
 mod select;
 mod synthetic;
 mod text;
@@ -28,6 +29,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<trackmenot::TrackMeNot>(),
         Kind::of::<joining::goopir::GooPir>(),
         Kind::of::<joining::x_search::XSearch>(),
+        Kind::of::<python::PythonObfuscator>(),
         Kind::of::<words::Words>(),
         Kind::of::<log_profile::LogProfile>(),
         Kind::of::<match_rules::MatchRules>(),

@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{TimestampMillisecondType, UInt32Type};
 use arrow_schema::{DataType, TimeUnit};
 use itertools::{Itertools, izip};
-use pipe_data::{DECOY, Decoy, Provenance, Queries, Query, REAL, Timestamp};
+use pipe_data::{Decoy, Provenance, Queries, Query, Timestamp};
 use pipe_engine::Job;
 use serde::Deserialize;
 
@@ -29,28 +29,13 @@ pub fn store(file: &ArrowFile, job: &Job) -> Result<()> {
     let start = file.header::<WrittenHeader>()?.obfuscated_from;
     let start =
         start.context(r#"it needs the metadata `pipe`, as {"obfuscated_from": "2006-05-01"}"#)?;
-    let (input_users, log) = queries.log.obfuscated(start)?;
+    let (input_users, _) = queries.log.obfuscated(start)?;
     let decoys_by_user = read_decoys(file, &input_users, start)?;
-    let attacker = input_users.len();
     ensure!(
-        !decoys_by_user[attacker].is_empty(),
+        !decoys_by_user[input_users.len()].is_empty(),
         "the attacker needs decoys of its own to learn from, in rows whose `user` is null"
     );
-    Queries::write_by_user(job, &log, |user| {
-        let real_rows =
-            if user == attacker { 0..0 } else { queries.rows[input_users[user]].clone() };
-        let real = real_rows.map(|row| {
-            let (mut sample, query) = queries.copy(row, user);
-            sample.class = Some(REAL.into());
-            (sample, query)
-        });
-        let sender = [&log.users[user].name, " decoys"].concat();
-        let decoys = decoys_by_user[user].iter().sorted_by_key(|decoy| (decoy.time, &decoy.text));
-        let decoys = decoys
-            .enumerate()
-            .map(|(position, decoy)| decoy.clone().identify(&sender, position, DECOY));
-        real.merge_by(decoys, |(_, real), (_, decoy)| real.time <= decoy.time).collect()
-    })
+    queries.write_with_decoys(job, start, &decoys_by_user)
 }
 
 /// The decoys of each of `input_users`, which are rising positions in the input's log, and then

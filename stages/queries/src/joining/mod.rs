@@ -20,7 +20,7 @@ use serde_inline_default::serde_inline_default;
 
 /// The most queries from before the start that the attacker obfuscates itself, to learn what fakes
 /// look like.
-const MAX_ATTACKER_QUERIES: usize = 5000;
+pub const MAX_ATTACKER_QUERIES: usize = 5000;
 
 /// The parameters that all joining obfuscators have.
 #[serde_inline_default]
@@ -41,7 +41,7 @@ struct JoinOptions {
 }
 
 /// The way in which one obfuscator makes its fakes.
-trait FakeSource: Sync {
+pub trait FakeSource: Sync {
     /// The obfuscator's stage, whose kind is part of the seed of every random draw.
     type Stage: Stage;
 
@@ -75,10 +75,8 @@ impl JoinOptions {
         Ok(SourceLog { queries, history_rows })
     }
 
-    /// Writes the obfuscated log as the job's output. It has the users of interest, and then the
-    /// attacker, whose rows are fakes to train on.
-    ///
-    /// `hides_sender` says that the search engine does not learn who sent a query.
+    /// Writes the obfuscated log as the job's output. The attacker obfuscates a random choice of
+    /// the queries before the start.
     fn write<F: FakeSource>(
         &self,
         source: &SourceLog,
@@ -86,15 +84,41 @@ impl JoinOptions {
         hides_sender: bool,
         job: &Job,
     ) -> Result<()> {
-        let queries = &source.queries;
-        let (source_users, mut log) = queries.log.obfuscated(self.start)?;
-        log.joined = Some(Joined { parts: self.fakes + 1, hides_sender });
-
         // Where the sender is hidden, the attack matches parts to users' histories, and does not
         // train on fakes.
         let mut attacker_rows = if hides_sender { Vec::new() } else { source.history_rows.clone() };
         attacker_rows.shuffle(&mut self.random.rng::<F::Stage>("attacker"));
         attacker_rows.truncate(MAX_ATTACKER_QUERIES);
+        let Self { start, fakes, ref random, .. } = *self;
+        let joining = Joining { start, fakes, random, hides_sender, attacker_rows };
+        joining.write(&source.queries, fake_source, job)
+    }
+}
+
+/// All that the joining of queries with fakes depends on, beside the fakes themselves.
+pub struct Joining<'a> {
+    pub start: Timestamp,
+    /// The number of fakes for each real query.
+    pub fakes: usize,
+    pub random: &'a Random,
+    /// Whether the search engine does not learn who sent a query.
+    pub hides_sender: bool,
+    /// The rows that the attacker obfuscates itself.
+    pub attacker_rows: Vec<usize>,
+}
+
+impl Joining<'_> {
+    /// Writes the obfuscated log as the job's output. It has the users of interest, and then the
+    /// attacker, whose rows are fakes to train on.
+    pub fn write<F: FakeSource>(
+        &self,
+        queries: &Queries,
+        fake_source: &F,
+        job: &Job,
+    ) -> Result<()> {
+        let hides_sender = self.hides_sender;
+        let (source_users, mut log) = queries.log.obfuscated(self.start)?;
+        log.joined = Some(Joined { parts: self.fakes + 1, hides_sender });
 
         // Returns the fakes for the query in `row`, shuffled together with `real` if it is given.
         let join = |user: usize, row: usize, time: Timestamp, real: Option<(Sample, Query)>| {
@@ -116,7 +140,7 @@ impl JoinOptions {
             let mut rows = Vec::new();
             let is_attacker = user == source_users.len();
             if is_attacker {
-                for &row in &attacker_rows {
+                for &row in &self.attacker_rows {
                     rows.extend(join(user, row, self.start, None));
                 }
                 return rows;

@@ -1,4 +1,4 @@
-"""Example features, which count the cells of each direction in equal slots of a trace's time."""
+"""Features that count the cells of each direction in equal slots of a trace's time."""
 
 import json
 import os

@@ -1,0 +1,1 @@
+"""The stage that fits any estimator in the style of scikit-learn."""

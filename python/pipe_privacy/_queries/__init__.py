@@ -1,0 +1,1 @@
+"""Search queries, and the stage that obfuscates them."""
