@@ -13,6 +13,7 @@ mod installing;
 mod invariants;
 mod lab;
 mod layouts;
+mod leakage;
 mod leaks;
 mod learners;
 mod logs;

@@ -99,16 +99,16 @@ impl BayesBound {
 }
 
 /// The samples of monitored sites, in their first copy.
-struct Monitored {
+pub struct Monitored {
     /// The samples' row numbers in their artifact.
-    rows: Vec<usize>,
-    targets: Targets,
+    pub rows: Vec<usize>,
+    pub targets: Targets,
     /// The probability of each sample, if all sites are equally likely.
     probabilities: Vec<f64>,
 }
 
 impl Monitored {
-    fn among(samples: &Samples) -> Result<Self> {
+    pub fn among(samples: &Samples) -> Result<Self> {
         samples.ensure_one_label()?;
         let (mut sites, _) = samples.by_site();
         for visits in sites.values_mut() {
@@ -187,7 +187,7 @@ fn best_accuracy(traces: &Traces) -> Result<f64> {
 }
 
 /// The error of guessing among equally likely classes.
-fn guessing_error(class_count: usize) -> f64 {
+pub fn guessing_error(class_count: usize) -> f64 {
     (class_count - 1) as f64 / class_count as f64
 }
 
@@ -196,7 +196,7 @@ fn guessing_error(class_count: usize) -> f64 {
 /// Cover and Hart show that with endless samples, the nearest neighbour errs at most about twice as
 /// often as the best classifier. With few samples it errs far more, which would make the bound too
 /// high. So callers pass the least error of several estimators.
-fn error_bound(error: f64, class_count: usize) -> f64 {
+pub fn error_bound(error: f64, class_count: usize) -> f64 {
     let guessing = guessing_error(class_count);
     guessing * (1.0 - (1.0 - error.min(guessing) / guessing).sqrt())
 }

@@ -12,6 +12,7 @@ mod cluster;
 mod dataset;
 mod grid;
 mod knn;
+mod leakage;
 mod learner;
 mod logistic;
 mod matrix;
@@ -57,5 +58,8 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<LearnerStage<simattack::SimAttack>>(),
         Kind::of::<python::PythonLearner>(),
         Kind::of::<bayes_bound::BayesBound>(),
+        Kind::of::<leakage::wefde::Wefde>(),
+        Kind::of::<leakage::deep_se::DeepSe>(),
+        Kind::of::<leakage::bits_bound::BitsBound>(),
     ]
 }

@@ -39,7 +39,7 @@ fn reduce(values: &[f64], identity: f64, combine: impl Fn(f64, f64) -> f64) -> f
 /// It writes x as n ln 2 + r with a whole n, so that exp(x) = 2ⁿ exp(r). As r is small, a short
 /// Taylor series gives exp(r), and 2ⁿ is made by writing n into a float's exponent.
 #[inline(always)]
-fn exp(x: f64) -> f64 {
+pub fn exp(x: f64) -> f64 {
     // Adding 1.5 × 2⁵² rounds a value to a whole number, and leaves that in the lowest bits.
     const ROUNDER: f64 = 6_755_399_441_055_744.0;
     // ln 2 in two parts, of which the first has so few bits that its multiples are exact.

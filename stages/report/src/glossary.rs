@@ -99,6 +99,36 @@ const DEFINITIONS: &[(&str, &str)] = &[
         "The probability below which a site is answered as unmonitored. \
          At 0 the model's own decision stands.",
     ),
+    (
+        "best_feature_bits",
+        "The bits that one feature leaks alone: the feature that exceeds its value for shuffled \
+         sites by the most. Whole traces leak more.",
+    ),
+    ("best_feature_shuffled", "That feature's estimate for shuffled sites, which chance gives."),
+    ("highest_feature_", "The feature with the highest estimate, which chance may have inflated."),
+    ("mean_feature_", "The mean over all features of what each leaks alone."),
+    ("site_bits", "The entropy of equally likely sites, which is the most that can leak."),
+    (
+        "lower_bound_bits",
+        "The bits that this attack's predictions show to leak. A stronger attack may show more.",
+    ),
+    ("plain_bound_bits", "The bound from the probabilities, mixed with 1% of the uniform ones."),
+    (
+        "recalibrated_bound_bits",
+        "The bound after each half of the test rows recalibrates the other.",
+    ),
+    ("fano_bound_bits", "Fano's bound, from the accuracy alone."),
+    (
+        "deep_se_bits",
+        "An estimate of the bits in a network's last hidden layer, and at least what its \
+         predictions prove. It misses what the network has not learnt.",
+    ),
+    (
+        "deep_se_error_bound",
+        "An estimate of the least error of any attack on that hidden layer: about half that of \
+         the nearest neighbour or the network, whichever is lower.",
+    ),
+    ("neighbour_", "DeepSE-WF's value from the nearest neighbours in the hidden layer alone."),
     ("epsilon", "The error bound over the error of guessing. At 100% nothing leaks."),
     ("best_accuracy", "The accuracy of knowing each distinct trace's commonest site."),
     (

@@ -46,6 +46,7 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<features::metadata::Metadata>(),
         Kind::of::<features::counts::Counts>(),
         Kind::of::<features::kfp::Kfp>(),
+        Kind::of::<features::wefde::Wefde>(),
         Kind::of::<features::cumul::Cumul>(),
         Kind::of::<features::rocket::Rocket>(),
         Kind::of::<features::tam::Tam>(),

@@ -15,6 +15,7 @@ use super::font::{FONT_DATABASE, fit_text, font, text_width};
 use super::model::{Chart, ChartStyle, Series};
 use super::pen::{Canvas, Pen, Pixel};
 use super::scale::Scale;
+use super::strips::draw_strips;
 
 const PIXELS_PER_INCH: f32 = 200.0;
 
@@ -220,6 +221,10 @@ fn draw_plot(chart: &Chart, canvas: &Canvas, height: i32) -> Result<()> {
         .draw()?;
 
     for (series, pen) in chart.series.iter().zip(pens(chart)) {
+        if chart.style == ChartStyle::Strips {
+            draw_strips(series, pen, canvas, |x, y| plot.backend_coord(&(y, x)))?;
+            continue;
+        }
         // Within a category the series lie one above another, centred on its middle.
         let spread = SERIES_SPACING * (chart.series.len() as i32 - 1);
         let offset = SERIES_SPACING * pen.series_index as i32 - spread / 2;
@@ -268,7 +273,7 @@ fn draw_series(
     // A curve has only enough markers to tell it from the others.
     let min_gap = match chart.style {
         ChartStyle::Curve => CURVE_MARKER_GAP + CURVE_MARKER_STAGGER * pen.series_index as i32,
-        ChartStyle::Lines | ChartStyle::Points => 0,
+        _ => 0,
     };
     let mut last_marker: Option<Pixel> = None;
     for (x, y) in pixels {

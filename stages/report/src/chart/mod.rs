@@ -8,12 +8,14 @@
 mod build;
 mod draw;
 mod font;
+mod leakage;
 mod model;
 mod panel;
 mod pen;
 mod pick;
 mod plot;
 mod scale;
+mod strips;
 
 pub use build::build_charts;
 pub use draw::{draw_svg, svg_to_pdf};

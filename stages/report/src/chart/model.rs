@@ -35,6 +35,10 @@ pub enum ChartStyle {
     Curve,
     /// Markers are drawn with no line. A series may have several at one x.
     Points,
+    /// Each category's points are small dots, spread in their order over its height. Only the
+    /// standard figure of leakage by feature has this style.
+    #[schemars(skip)]
+    Strips,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

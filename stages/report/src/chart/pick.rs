@@ -9,6 +9,7 @@ use pipe_data::Unit;
 use pipe_engine::SEED;
 
 use super::build::build_charts;
+use super::leakage::leakage_charts;
 use super::model::{Chart, ChartStyle, MAX_SERIES};
 use super::plot::Plot;
 use crate::frame::Record;
@@ -38,6 +39,7 @@ pub fn pick_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Vec<Chart> {
             charts.extend(build_charts(&plot, frame).unwrap_or_default());
         }
     }
+    charts.extend(leakage_charts(nodes, sweeps));
     for detail_plot in detail_plots() {
         charts.extend(detail_plot.charts(nodes, sweeps));
     }

@@ -2,10 +2,14 @@
 
 use anyhow::Result;
 use itertools::{Itertools, chain, iproduct};
-use pipe_data::{Cell, Direction, Features, NANOS_PER_SECOND, Shape, TraceNeed, Traces, quantile};
+use pipe_data::{Cell, Direction, Features, NANOS_PER_SECOND, Shape, TraceNeed, Traces};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::statistics::{
+    GapStatistics, Moments, count_outgoing, max_or_zero, quartiles, select_quantile,
+};
 
 /// The three flows that many statistics are taken of, as the features' names spell them.
 const FLOWS: [&str; 3] = ["in", "out", "all"];
@@ -83,8 +87,7 @@ fn kfp(cells: &[Cell]) -> Vec<f32> {
         gaps_by_flow.map(|gaps| gaps.moments.deviation),
         gaps_by_flow.map(|gaps| gaps.upper_quartile),
     ];
-    let time_quartiles = times_by_flow
-        .map(|times| [0.25, 0.5, 0.75, 1.0].map(|share| quantile(times, share).unwrap_or(0.0)));
+    let time_quartiles = times_by_flow.map(|times| quartiles(times));
     let cell_counts = times_by_flow.map(|times| times.len() as f64);
 
     let groups = cells.chunks(CONCENTRATION_GROUP);
@@ -155,45 +158,6 @@ impl Flow {
     }
 }
 
-/// Statistics of the gaps between a flow's cells, in seconds.
-#[derive(Clone, Copy)]
-struct GapStatistics {
-    max: f64,
-    moments: Moments,
-    upper_quartile: f64,
-}
-
-impl GapStatistics {
-    fn of(times: &[f64]) -> Self {
-        let mut gaps = times.windows(2).map(|pair| pair[1] - pair[0]).collect_vec();
-        Self {
-            max: max_or_zero(&gaps),
-            moments: Moments::of(&gaps),
-            upper_quartile: select_quantile(&mut gaps, 0.75),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Moments {
-    mean: f64,
-    /// The standard deviation that divides by N.
-    deviation: f64,
-}
-
-impl Moments {
-    fn of(values: &[f64]) -> Self {
-        let count = values.len().max(1) as f64;
-        let mean = values.iter().sum::<f64>() / count;
-        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-        Self { mean, deviation: (squares / count).sqrt() }
-    }
-}
-
-fn count_outgoing(cells: &[Cell]) -> usize {
-    cells.iter().filter(|cell| cell.direction == Direction::Out).count()
-}
-
 /// The number of cells in each second of the trace: in [0, 1], in (1, 2] and so on.
 fn cells_per_second(cells: &[Cell]) -> Vec<f64> {
     // Division rounds towards zero, so the time 0 falls in the first second.
@@ -220,21 +184,6 @@ fn sum_in_parts(series: &[f64], parts: usize) -> Vec<f64> {
         start = end;
     }
     sums
-}
-
-fn max_or_zero(values: &[f64]) -> f64 {
-    values.iter().copied().fold(0.0, f64::max)
-}
-
-/// The [`quantile`] of unsorted `values`, or 0 if there are none. It puts only the two values that
-/// the quantile lies between in their sorted places.
-fn select_quantile(values: &mut [f64], share: f64) -> f64 {
-    if values.len() > 1 {
-        let rank = (share * (values.len() - 1) as f64) as usize;
-        let (_, _, above) = values.select_nth_unstable_by(rank, f64::total_cmp);
-        above.select_nth_unstable_by(0, f64::total_cmp);
-    }
-    quantile(values, share).unwrap_or(0.0)
 }
 
 #[cfg(test)]

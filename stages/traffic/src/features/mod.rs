@@ -9,5 +9,7 @@ pub mod laserbeak;
 pub mod metadata;
 pub mod rocket;
 pub mod sequence;
+mod statistics;
 pub mod tam;
+pub mod wefde;
 pub mod wfcat;

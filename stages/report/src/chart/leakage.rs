@@ -1,0 +1,123 @@
+//! The standard figures of leakage: the headline estimates in bits side by side, and the bits of
+//! each feature beside those for shuffled sites.
+
+use indexmap::IndexSet;
+use itertools::Itertools;
+use pipe_data::{DetailTable, Unit};
+use pipe_engine::SEED;
+
+use super::build::build_charts;
+use super::model::{Chart, ChartAxis, ChartStyle, Point, Series};
+use super::plot::Plot;
+use crate::node::{NodeResults, Sweeps, is_name};
+
+/// The detail table of `metrics.wefde` that has a row for each feature.
+const FEATURES_DETAIL: &str = "leakage";
+
+/// The most nodes that get a figure of their features, and the most categories in one.
+const MAX_FIGURES: usize = 12;
+const MAX_CATEGORIES: usize = 24;
+
+const BITS_LABEL: &str = "Leakage, bits";
+
+/// Returns the figures of leakage that fit the results of `nodes`.
+pub fn leakage_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Vec<Chart> {
+    let mut charts = headline_charts(nodes, sweeps).unwrap_or_default();
+    let mut measured = nodes.iter().collect_vec();
+    measured.retain(|node| node.metrics.details.contains_key(FEATURES_DETAIL));
+    let first_seed = measured.iter().find_map(|node| node.labels.get(SEED));
+    measured.retain(|node| node.labels.get(SEED).is_none_or(|seed| Some(seed) == first_seed));
+    for node in measured.iter().take(MAX_FIGURES) {
+        let Some(mut chart) = features_chart(node) else { continue };
+        chart.notes.extend(node.labels.get(SEED).map(|seed| format!("Seed {seed} only.")));
+        if measured.len() > MAX_FIGURES {
+            chart.notes.push(format!("The other nodes are in {FEATURES_DETAIL}.csv."));
+        }
+        charts.push(chart);
+    }
+    charts
+}
+
+/// Plots all headline metrics in bits against the first axis that their nodes share.
+fn headline_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Option<Vec<Chart>> {
+    let mut names = IndexSet::new();
+    let mut measured = Vec::new();
+    for node in nodes {
+        for metric in &node.metrics.metrics {
+            if metric.headline && metric.unit == Unit::Bits {
+                names.insert(metric.name.clone());
+                measured.push(node);
+            }
+        }
+    }
+    let is_shared = |axis: &&String| measured.iter().all(|node| node.labels.contains_key(*axis));
+    let axis = measured.first()?.labels.keys().filter(|&axis| axis != SEED).find(is_shared)?;
+    let mut plot = Plot {
+        x: vec![axis.clone()],
+        y: names.into_iter().collect(),
+        y_label: Some(BITS_LABEL.to_owned()),
+        ..Plot::default()
+    };
+    plot.view.name = Some("leakage".to_owned());
+    plot.view.title = Some(format!("Estimates of the leakage by {axis}"));
+    let frame = plot.frame(&nodes.iter().collect_vec(), sweeps).ok()?;
+    build_charts(&plot, frame).ok()
+}
+
+/// Returns the figure of one node's features, with a strip for each category.
+fn features_chart(node: &NodeResults) -> Option<Chart> {
+    let DetailTable { columns, rows } = &node.metrics.details[FEATURES_DETAIL];
+    let column = |name: &str| columns.iter().position(|column| column == name);
+    let (category_column, feature_column) = (column("category")?, column("feature")?);
+    let mut categories = IndexSet::new();
+    let mut series = Vec::new();
+    for (label, bits_column) in [("True sites", "bits"), ("Shuffled sites", "shuffled_bits")] {
+        let bits_column = column(bits_column)?;
+        let mut points = Vec::new();
+        for row in rows {
+            let (category, _) = categories.insert_full(row[category_column].as_str()?);
+            if category < MAX_CATEGORIES {
+                let (y, label) = (row[bits_column].as_f64()?, row[feature_column].as_str()?.into());
+                points.push(Point { x: category as f64, y, interval: None, label });
+            }
+        }
+        points.sort_by(|a, b| a.x.total_cmp(&b.x));
+        series.push(Series { stage_index: Some(node.stage_index), label: label.into(), points });
+    }
+    // The entropy also gives the figures of all defenses one scale.
+    let entropy = node.metric("site_bits")?.value?;
+    let at_entropy = |x| Point { x: x as f64, y: entropy, interval: None, label: String::new() };
+    let points = (0..categories.len().min(MAX_CATEGORIES)).map(at_entropy).collect();
+    series.push(Series { stage_index: None, label: "Entropy".into(), points });
+
+    let mut notes = vec![
+        "Each dot is one feature, and each category has its features in order from top to bottom."
+            .to_owned(),
+        "Shuffled sites show what chance gives. Features together leak more than any one does."
+            .to_owned(),
+    ];
+    if categories.len() > MAX_CATEGORIES {
+        notes.push(format!("The first {MAX_CATEGORIES} of {} categories.", categories.len()));
+    }
+    let mut name = "leakage-by-feature".to_owned();
+    let mut title = "The bits that each feature leaks".to_owned();
+    let labels = node.labels.iter().filter(|&(axis, _)| axis != SEED);
+    let labels = labels
+        .map(|(axis, label)| if is_name(label) { label.clone() } else { format!("{axis} {label}") })
+        .join(", ");
+    if !labels.is_empty() {
+        name += &format!("-{labels}");
+        title += &format!(": {labels}");
+    }
+    let axis = |label: &str| ChartAxis { label: label.into(), is_log: false, is_percent: false };
+    Some(Chart {
+        name,
+        title,
+        notes,
+        style: ChartStyle::Strips,
+        x: axis("category"),
+        y: axis(BITS_LABEL),
+        categories: categories.into_iter().take(MAX_CATEGORIES).map(String::from).collect(),
+        series,
+    })
+}
