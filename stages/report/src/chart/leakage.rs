@@ -91,7 +91,7 @@ fn features_chart(node: &NodeResults) -> Option<Chart> {
     series.push(Series { stage_index: None, label: "Entropy".into(), points });
 
     let mut notes = vec![
-        "Each dot is one feature, and each category has its features in order from top to bottom."
+        "Each dot is one feature, in order from top to bottom. A marker is a category's highest."
             .to_owned(),
         "Shuffled sites show what chance gives. Features together leak more than any one does."
             .to_owned(),

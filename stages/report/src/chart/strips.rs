@@ -33,13 +33,17 @@ pub fn draw_strips(
     }
     for strip in series.points.chunk_by(|a, b| a.x == b.x) {
         let radius = if strip.len() <= FEW_POINTS { LARGE_DOT } else { SMALL_DOT };
-        let pixels = strip.iter().enumerate().map(|(rank, point)| {
+        let mut pixels = Vec::new();
+        for (rank, point) in strip.iter().enumerate() {
             let from_middle = (rank as f64 + 0.5) / strip.len() as f64 - 0.5;
-            pixel_of(point.x + STRIP_HEIGHT * from_middle, point.y)
-        });
-        for pixel in pixels.unique() {
+            pixels.push(pixel_of(point.x + STRIP_HEIGHT * from_middle, point.y));
+        }
+        for &pixel in pixels.iter().unique() {
             canvas.draw(&Circle::new(pixel, radius, pen.style().filled()))?;
         }
+        // The highest value matters most, and as a lone dot it would be overlooked.
+        let highest = pixels.into_iter().max_by_key(|&(across, _)| across);
+        pen.draw_marker(canvas, highest.expect("a strip has a point"))?;
     }
     Ok(())
 }
