@@ -22,22 +22,21 @@ bound = { kind = "metrics.bits-bound", predictions = "@forest" }
 report = { kind = "report", results = ["@wefde", "@bound"] }
 "#;
 
-/// A lab whose `data/` has four sites of 24 visits, which can be told apart only in pairs: every
-/// visit to sites 0 and 1 is one trace, and every visit to sites 2 and 3 another. So one bit leaks,
-/// and no attack errs less than half the time.
+/// A lab whose `data/` has four sites of 24 visits, whose `counts` tell them apart only in pairs:
+/// every visit to sites 0 and 1 has one length, and every visit to sites 2 and 3 another. So one
+/// bit leaks, and no attack errs less than half the time.
 fn lab_with_twin_sites(stages: &str) -> Lab {
     let lab = Lab::new(&format!(
         r#"
         [stages]
         traces = {{ kind = "traffic.load", path = "data" }}
-        split = {{ kind = "split.holdout", data = "@even", test = 0.5 }}
-        even = {{ kind = "defense.tamaraw", traces = "@traces", pad_multiple = 50 }}
-        counts = {{ kind = "features.counts", traces = "@even" }}
+        split = {{ kind = "split.holdout", data = "@traces", test = 0.5 }}
+        counts = {{ kind = "features.counts", traces = "@traces" }}
         {stages}
         "#
     ));
     for (site, visit) in (0..4).cartesian_product(0..24) {
-        // The traces differ in one time, which Tamaraw hides.
+        // The traces differ in one time, so that they are not duplicates.
         let cells = format!("0\t1\n0.0000{site}{visit:02}\t1\n")
             + &"0.001\t-1\n".repeat(10 + 60 * (site / 2));
         lab.write(&format!("data/{site}-{visit}"), cells);
@@ -136,7 +135,7 @@ mod networks {
         );
         for references in ["others", "half"] {
             lab.run(&format!("m.toml --set deep-se.references={references}"));
-            // Six references of a site make the estimator 0.06 bits too high.
+            // So few references make the estimate a little too high.
             let bits = lab.result("deep-se,deep_se_bits");
             assert!((1.0..1.1).contains(&bits), "{bits}");
             let error = lab.result("deep-se,neighbour_error");
@@ -150,11 +149,17 @@ mod networks {
     fn predict_gives_a_networks_hidden_layer_without_training_it_again() {
         let lab = Lab::new(
             r#"
+            [stages.network]
+            kind = "net.df"
+            features = "@features"
+            split = "@split"
+            width = 2
+            epochs = 1
+
             [stages]
             traces = { kind = "traffic.synthetic", sites = 3, per_site = 20, objects = 4 }
             split = { kind = "split.holdout", data = "@traces", test = 0.4 }
             features = { kind = "features.sequence", traces = "@traces", length = 300 }
-            network = { kind = "net.df", features = "@features", split = "@split", width = 2, epochs = 1 }
             "#,
         );
         lab.run("m.toml");

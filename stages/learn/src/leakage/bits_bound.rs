@@ -53,7 +53,6 @@ impl Stage for BitsBound {
         let loads = sets.iter().flat_map(|set| &set.rows).map(|row| row.group).unique().count();
         let highest = Metric::bits("lower_bound_bits", "Leaks at least", bounds.highest())
             .with_uncertainty(Uncertainty { samples: loads as u64, interval: None });
-        // The findings say whether a solver stopped short, which would loosen the bound.
         let mut metrics = Metrics::new(predictions.samples.synthetic);
         metrics.metrics = vec![
             highest.headline(),
@@ -62,6 +61,7 @@ impl Stage for BitsBound {
             Metric::bits("fano_bound_bits", "Bound from accuracy", bounds.fano),
             site_entropy(mean_of(&sets, TestSet::entropy)),
         ];
+        // The findings say whether a solver stopped short, which would loosen the bound.
         metrics.metrics.extend(predictions.findings.metrics.iter().cloned());
         metrics.write(job)
     }

@@ -1,9 +1,10 @@
 //! The information that one feature gives about the site, from a kernel density for each site.
 //!
 //! The leakage is the sites' entropy, less the mean entropy of their posterior at a value that is
-//! drawn from the densities. WeFDE takes that mean over 5,000 random draws, which costs a kernel for
-//! every pair of a draw and a visit. A feature has only one dimension, so the same mean is taken
-//! here as an integral, by the trapezoidal rule. That needs far fewer points, and has no noise.
+//! drawn from the densities. WeFDE takes that mean over 5,000 random draws, which costs a kernel
+//! for every pair of a draw and a visit. A feature has only one dimension, so the same mean is
+//! taken here as an integral, by the trapezoidal rule. That needs far fewer points, and has no
+//! noise.
 //!
 //! The kernels of one feature may differ in width by a factor of millions, so no even grid would
 //! do. Each kernel asks for nodes over its own range, at the multiples of a power of two that is
@@ -162,8 +163,8 @@ fn choose_nodes(sites: &[Density]) -> Vec<f64> {
     nodes
 }
 
-/// Adds a site's density at each of the `nodes` to `densities`, and returns a range of nodes outside
-/// which it is zero. The factor of 1/√(2π), which all sites share, is left out.
+/// Adds a site's density at each of the `nodes` to `densities`, and returns a range of nodes
+/// outside which it is zero. The factor of 1/√(2π), which all sites share, is left out.
 #[multiversion::multiversion(targets("x86_64+avx512f+avx512dq", "x86_64+avx2"))]
 fn add_density(site: &Density, nodes: &[f64], densities: &mut [f64]) -> Range<usize> {
     let (mut first_reached, mut end_reached) = (nodes.len(), 0);

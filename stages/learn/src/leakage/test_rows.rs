@@ -32,8 +32,8 @@ pub struct TestSet<'a> {
 }
 
 impl<'a> TestSet<'a> {
-    /// The test rows of each problem of the split. Only one model's rows can be compared, since each
-    /// has an embedding of its own, and may have other classes.
+    /// The test rows of each problem of the split. Only one model's rows can be compared, since
+    /// each has an embedding of its own, and may have other classes.
     pub fn of_each_model(predictions: &'a Predictions) -> Result<Vec<Self>> {
         predictions.samples.ensure_one_label()?;
         let groups = predictions.samples.groups();

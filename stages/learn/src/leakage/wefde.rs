@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
-use pipe_data::{Features, Metric, Metrics, Random, Shape};
+use pipe_data::{Features, Metric, Metrics, Random, Shape, StoredRow};
 use pipe_engine::{Input, Job, Stage};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -18,9 +18,9 @@ use crate::bayes_bound::Monitored;
 
 /// Estimates how many bits each feature alone leaks about the site, as WeFDE does (Li, Guo and
 /// Hopper, 2018). Each estimate stands beside the one for shuffled sites, which is what chance
-/// gives. Features together leak more than any one does, so a low value shows no defense to be safe.
-/// The sites are equally likely. Unmonitored pages are left out, and so are all of a defense's
-/// copies but the first.
+/// gives. Features together leak more than any one does, so a low value shows no defense to be
+/// safe. The sites are equally likely. Unmonitored pages are left out, and so are all of a
+/// defense's copies but the first.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Wefde {
     /// The features to measure, such as those of `features.wefde`. A feature's category is its
@@ -63,7 +63,7 @@ impl Stage for Wefde {
         let by_site = |rows: &[usize]| {
             let mut sites = vec![Vec::new(); targets.class_count];
             for (&row, &site) in rows.iter().zip(&targets.labels) {
-                sites[site].push(features.row(row));
+                sites[site].push(features.stored_row(row));
             }
             sites
         };
@@ -92,10 +92,13 @@ impl Stage for Wefde {
 
 impl Wefde {
     /// The bits that one column leaks, given the rows of features of each site's visits.
-    fn leakage_of(&self, column: usize, sites: &[Vec<&[f32]>]) -> f64 {
+    fn leakage_of(&self, column: usize, sites: &[Vec<StoredRow>]) -> f64 {
         // A sequence is stored without the zeros that pad it.
-        let value_of = |visit: &&[f32]| f64::from(visit.get(column).copied().unwrap_or(0.0));
-        let fit = |visits: &Vec<&[f32]>| {
+        let value_of = |visit: &StoredRow| match visit {
+            StoredRow::Floats(values) => values.get(column).map_or(0.0, |&value| value.into()),
+            StoredRow::Bytes(values) => values[column].into(),
+        };
+        let fit = |visits: &Vec<StoredRow>| {
             Density::fit(visits.iter().map(value_of).collect(), self.discrete_threshold)
         };
         leakage(&sites.iter().map(fit).collect_vec())

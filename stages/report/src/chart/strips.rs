@@ -18,8 +18,8 @@ const SMALL_DOT: i32 = 1;
 /// The most points that count as few.
 const FEW_POINTS: usize = 30;
 
-/// Draws a dot for each point, or a line if the pen is dashed. `pixel_of` takes a position among the
-/// categories, which need not be whole, and a value.
+/// Draws a dot for each point, or a line if the pen is dashed. `pixel_of` takes a position among
+/// the categories, which need not be whole, and a value.
 pub fn draw_strips(
     series: &Series,
     pen: Pen,
