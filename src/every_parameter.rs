@@ -16,8 +16,9 @@ use serde_json::{Map, Value, json};
 use crate::registry::registry;
 
 /// The parameters that must not change a key. They say where or how fast a stage runs, `after`
-/// which other stages, and whether `pipe` records the files that a user's program reads.
-const RESOURCES: [&str; 6] = ["after", "device", "threads", "memory_gb", "gpus", "record_reads"];
+/// which other stages and `at` which points, and whether `pipe` records the files that a user's program reads.
+const RESOURCES: [&str; 7] =
+    ["after", "at", "device", "threads", "memory_gb", "gpus", "record_reads"];
 
 /// The parameters that have only one valid value. All learners share them, and SimAttack refuses
 /// every value but one.

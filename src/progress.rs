@@ -9,6 +9,8 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -39,6 +41,8 @@ pub struct Progress<'a> {
     bars: MultiProgress,
     overall_bar: ProgressBar,
     running: Mutex<HashMap<NodeId, Arc<RunningNode>>>,
+    /// Whether each node, by its index, has been counted by the overall bar.
+    has_ended: Vec<AtomicBool>,
     /// The first node that failed with each error.
     first_failures: Mutex<HashMap<String, NodeId>>,
 }
@@ -80,6 +84,7 @@ impl<'a> Progress<'a> {
             bars,
             overall_bar,
             running: Mutex::default(),
+            has_ended: plan.ids().map(|_| AtomicBool::new(false)).collect(),
             first_failures: Mutex::default(),
         };
         progress.animate(&progress.overall_bar);
@@ -188,10 +193,10 @@ impl Observer for Progress<'_> {
             node.bar.finish_and_clear();
             self.bars.remove(&node.bar);
         }
-        // A node ends twice if it is first found in the cache, and its output then has to be
-        // computed again. It is then counted twice, so the count is capped at the total.
-        let node_count = self.plan.ids().len() as u64;
-        self.overall_bar.set_position(node_count.min(self.overall_bar.position() + 1));
+        // A node ends twice if its output is dropped, and then has to be computed again.
+        if !self.has_ended[id.index()].swap(true, Relaxed) {
+            self.overall_bar.inc(1);
+        }
         match outcome {
             Outcome::Ran(finished) => {
                 // `changed` is set if the cache had an earlier output under the same key.
@@ -204,7 +209,7 @@ impl Observer for Progress<'_> {
                 self.log("ran", id, &format!(" in {duration}{comparison}"));
             }
             Outcome::Failed { error, .. } => self.log_failure(id, error),
-            Outcome::Cached(_) | Outcome::Skipped => {}
+            Outcome::Cached(_) | Outcome::Skipped | Outcome::NotChosen => {}
         }
     }
 }

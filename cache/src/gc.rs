@@ -16,7 +16,7 @@ use anyhow::Result;
 
 use crate::files::{entries, if_present};
 use crate::layout::Bucket;
-use crate::lease::LeasedBlobs;
+use crate::lease::{Lease, LeasedBlobs};
 use crate::upkeep::{StoredFolder, measure};
 use crate::{Claim, Digest, Store, Tally};
 
@@ -64,7 +64,7 @@ impl Store {
         let mut dropped = Tally::default();
 
         // From here until `leased` is dropped, runs wait at the gate.
-        let leased = LeasedBlobs::lock_and_read(&self.layout, &self.mount)?;
+        let leased = LeasedBlobs::lock_and_read(&self.layout, &self.mount, None)?;
         let trash = self.layout.bucket(Bucket::Trash);
         let mut to_delete = entries(&trash)?;
         // A disk without inodes has no room even for a folder, and needs `gc` most.
@@ -106,6 +106,23 @@ impl Store {
             remove_all(&to_delete)?;
         }
         Ok([dropped, kept])
+    }
+
+    /// Drops a blob that this run no longer needs, unless another run has leased it.
+    ///
+    /// `confirm` is called while no lease can grow. The blob stays if it returns `None`, and
+    /// otherwise what it returns, such as a lock, lives until the blob is gone.
+    pub fn evict<G>(&self, output: Digest, confirm: impl FnOnce() -> Option<G>) -> Result<()> {
+        let this_run = self.lease.as_ref().map(Lease::path);
+        let leased = LeasedBlobs::lock_and_read(&self.layout, &self.mount, this_run.as_deref())?;
+        if leased.contains(output) {
+            return Ok(());
+        }
+        let Some(guard) = confirm() else { return Ok(()) };
+        let doomed = self.move_to_trash(output)?;
+        // Deleting takes long, and nobody need wait for it.
+        drop((guard, leased));
+        Ok(doomed.close()?)
     }
 
     /// Lists the blobs and work folders in the order in which to drop them. Of those that were last

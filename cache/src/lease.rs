@@ -20,6 +20,7 @@ use std::collections::HashSet;
 use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fs_err::{File, OpenOptions};
@@ -68,6 +69,11 @@ impl Lease {
         gate.file().unlock()?;
         let state = LeaseState { gate, file, gate_users: 0, unwritten_bytes: Vec::new() };
         Ok(Self { state: Mutex::new(state), must_sync: mount.is_shared })
+    }
+
+    /// The file that holds the lease.
+    pub fn path(&self) -> PathBuf {
+        self.state.lock().file.path().to_owned()
     }
 
     /// Adds a blob to the lease. Call this before looking whether the blob exists.
@@ -120,12 +126,16 @@ pub struct LeasedBlobs {
 }
 
 impl LeasedBlobs {
-    /// Waits for the gate, reads every lease, and removes those of runs that have died.
-    pub fn lock_and_read(layout: &Layout, mount: &Mount) -> Result<Self> {
+    /// Waits for the gate, reads every lease but the one at `except`, and removes those of runs
+    /// that have died.
+    pub fn lock_and_read(layout: &Layout, mount: &Mount, except: Option<&Path>) -> Result<Self> {
         let gate = open_gate(layout)?;
         gate.file().lock()?;
         let mut digests = HashSet::new();
         for path in entries(&layout.bucket(Bucket::Leases))? {
+            if except.is_some_and(|except| except.file_name() == path.file_name()) {
+                continue;
+            }
             // NFS gives an exclusive lock only on a file that is open for writing.
             let opened = OpenOptions::new().read(true).write(true).open(&path);
             let Some(lease) = if_present(opened)? else { continue };

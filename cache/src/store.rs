@@ -158,12 +158,17 @@ impl Store {
 
     /// Removes a blob. It is renamed first, so that no other process sees it half deleted.
     pub fn discard(&self, output: Digest) -> Result<()> {
+        self.move_to_trash(output).map(drop)
+    }
+
+    /// Moves a blob into a folder that is deleted when it is dropped, or by `gc` if the process is
+    /// killed first.
+    pub(crate) fn move_to_trash(&self, output: Digest) -> Result<tempfile::TempDir> {
         let trash = self.layout.bucket(Bucket::Trash);
         fs_err::create_dir_all(&trash)?;
-        // This folder is deleted when it is dropped, or by `gc` if the process is killed first.
         let doomed = tempfile::tempdir_in(trash)?;
         if_present(fs_err::rename(self.blob(output), doomed.path().join("blob")))?;
-        Ok(())
+        Ok(doomed)
     }
 
     /// Creates the cache's folder, and tells git and backup programs to pass it over.

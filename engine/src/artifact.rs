@@ -25,6 +25,9 @@ pub trait Artifact: Sized {
     /// Whether the readers of such an output hold only a little of it in memory at a time.
     const STREAMED: bool = false;
 
+    /// Whether such an output sets rows aside for testing. In a search, all seeds must share it.
+    const HOLDS_OUT: bool = false;
+
     /// Opens the output that a stage wrote into `folder`.
     fn open(folder: &Path) -> Result<Self>;
 }

@@ -25,6 +25,8 @@ pub(crate) struct Document {
 pub(crate) struct Span {
     document: Arc<Document>,
     bytes: Range<usize>,
+    /// The spelling of a value that was worked out from these bytes, and is written nowhere.
+    stands_for: Option<Arc<str>>,
 }
 
 impl Span {
@@ -44,6 +46,7 @@ impl Span {
     fn whole(name: &str, text: String, folder: &Path) -> Self {
         Self {
             bytes: 0..text.len(),
+            stands_for: None,
             document: Arc::new(Document {
                 source: NamedSource::new(name, text),
                 folder: folder.to_owned(),
@@ -56,7 +59,14 @@ impl Span {
         Self {
             document: self.document.clone(),
             bytes: self.bytes.start + bytes.start..self.bytes.start + bytes.end,
+            stands_for: None,
         }
+    }
+
+    /// Returns a span at the same place whose [`Self::text`] is `spelling`, as for a number that
+    /// was drawn from the range written here.
+    pub fn standing_for(&self, spelling: &str) -> Self {
+        Self { stands_for: Some(spelling.into()), ..self.clone() }
     }
 
     /// Splits the span at each `separator`, and trims the spaces around the items.
@@ -75,7 +85,7 @@ impl Span {
     }
 
     pub fn text(&self) -> &str {
-        &self.document.source.inner()[self.bytes.clone()]
+        self.stands_for.as_deref().unwrap_or(&self.document.source.inner()[self.bytes.clone()])
     }
 
     /// Resolves a `path` that is written here: from the home folder if it starts with `~/`, and

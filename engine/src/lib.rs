@@ -23,6 +23,7 @@
 
 mod artifact;
 mod change;
+mod choice;
 mod debugging;
 mod diagnostic;
 mod job;
@@ -51,6 +52,7 @@ pub mod worker;
 
 pub use artifact::{AnyInput, Artifact, Gathered, Input, UserPath};
 pub use change::Change;
+pub use choice::Choice;
 pub use debugging::{Debugging, FailedSample};
 pub use diagnostic::{Diagnostic, Diagnostics, suggest};
 pub use job::{Event, Job, Progress, Recipe};

@@ -27,10 +27,12 @@ pub enum Outcome {
     },
     /// The node did not run, because a node that it needs has no result.
     Skipped,
+    /// The node was not needed, because its point, or that of each of its readers, was not kept.
+    NotChosen,
 }
 
 /// A node whose result is known.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Finished {
     /// The digest of all that the output is known to depend on before it is computed.
     pub key: Digest,
@@ -61,11 +63,11 @@ impl Outcome {
         Self::Failed { key, error: message, limits: limits.unwrap_or_default() }
     }
 
-    /// The node's result, unless it failed or was skipped.
+    /// The node's result, if it has one.
     pub fn finished(&self) -> Option<&Finished> {
         match self {
             Self::Ran(finished) | Self::Cached(finished) => Some(finished),
-            Self::Failed { .. } | Self::Skipped => None,
+            Self::Failed { .. } | Self::Skipped | Self::NotChosen => None,
         }
     }
 
@@ -89,6 +91,22 @@ impl Outcome {
             Self::Cached(_) => "cached",
             Self::Failed { .. } => "failed",
             Self::Skipped => "skipped",
+            Self::NotChosen => "not chosen",
+        }
+    }
+
+    /// Whether the node has a result, or needs none.
+    pub fn is_success(&self) -> bool {
+        !matches!(self, Self::Failed { .. } | Self::Skipped)
+    }
+
+    /// The same outcome, once the node's output has left the cache.
+    pub(crate) fn without_path(&self) -> Self {
+        let without_path = |result: &Finished| Arc::new(Finished { path: None, ..result.clone() });
+        match self {
+            Self::Ran(result) => Self::Ran(without_path(result)),
+            Self::Cached(result) => Self::Cached(without_path(result)),
+            other => other.clone(),
         }
     }
 }
@@ -110,10 +128,20 @@ impl Outcomes {
         self.0[id.index()].get_or_init(|| outcome);
     }
 
-    /// Whether every node has a result.
+    /// Corrects how a node ended, once the pass is over.
+    pub(crate) fn replace(&mut self, id: NodeId, outcome: Outcome) {
+        self.0[id.index()] = outcome.into();
+    }
+
+    /// Leaves out the nodes that were not chosen, which renumbers the others.
+    pub(crate) fn without_unchosen(mut self) -> Self {
+        self.0.retain(|outcome| !matches!(outcome.get(), Some(Outcome::NotChosen)));
+        self
+    }
+
+    /// Whether every node that was needed has a result.
     pub fn succeeded(&self) -> bool {
-        let mut outcomes = self.0.iter().filter_map(OnceLock::get);
-        outcomes.all(|outcome| outcome.finished().is_some())
+        self.0.iter().filter_map(OnceLock::get).all(Outcome::is_success)
     }
 }
 

@@ -10,6 +10,9 @@ use serde_json::Value;
 /// The parameter that every kind has, which names the stages that must succeed first.
 pub(crate) const AFTER: &str = "after";
 
+/// The parameter that every kind has, which names the stage at whose kept points to run.
+pub(crate) const AT: &str = "at";
+
 /// The type of an edge that takes any type of output.
 pub(crate) const ANY_ARTIFACT: &str = "any stage";
 
@@ -95,15 +98,32 @@ impl Param {
         })
     }
 
-    /// Reads a stage's parameters from the schema of its struct, and adds [`AFTER`].
+    /// Reads a stage's parameters from the schema of its struct, and adds [`AFTER`] and [`AT`].
     pub(crate) fn all(schema: &Value) -> Vec<Self> {
-        let after = Self {
-            name: AFTER.to_owned(),
-            doc: "Stages whose nodes must all succeed before this one starts.".to_owned(),
-            ty: Type::List(Box::new(Type::Edge {
-                artifact: ANY_ARTIFACT.to_owned(),
-                gather: true,
-            })),
+        let edge = |gather| Type::Edge { artifact: ANY_ARTIFACT.to_owned(), gather };
+        let after = Self::of_every_kind(
+            AFTER,
+            "Stages whose nodes must all succeed before this one starts.",
+            Type::List(Box::new(edge(true))),
+        );
+        let at = Self::of_every_kind(
+            AT,
+            "A `pareto` stage. This stage runs only at the points that it keeps.",
+            edge(false),
+        );
+        Self::fields(schema).chain([after, at]).collect()
+    }
+
+    /// Whether every kind has this parameter. The engine reads it, and no stage's struct has it.
+    pub fn is_of_every_kind(&self) -> bool {
+        self.name == AFTER || self.name == AT
+    }
+
+    fn of_every_kind(name: &str, doc: &str, ty: Type) -> Self {
+        Self {
+            name: name.to_owned(),
+            doc: doc.to_owned(),
+            ty,
             required: false,
             default: None,
             resource: true,
@@ -111,8 +131,7 @@ impl Param {
             values_before: Vec::new(),
             only_if_flag: None,
             takes_sweeps: false,
-        };
-        Self::fields(schema).chain([after]).collect()
+        }
     }
 }
 

@@ -25,8 +25,18 @@ pub struct StageProperties {
     pub quick: bool,
     /// Whether readers stream the output. See [`Artifact::STREAMED`](crate::Artifact::STREAMED).
     pub streamed: bool,
+    /// Whether the output sets rows aside. See [`Artifact::HOLDS_OUT`](crate::Artifact::HOLDS_OUT).
+    pub holds_out: bool,
+    /// Whether the node writes a [`Choice`](crate::Choice), so that other stages can run `at` it.
+    pub chooses: bool,
+    /// Whether a node that chooses may read the output, because it says nothing of how a model does
+    /// on the test rows.
+    pub may_guide_choice: bool,
     /// What the node needs from its inputs, beyond their usual output.
     pub request: Option<Request>,
+    /// What the node needs from its inputs, and the manifest must ask for in so many words, because
+    /// it changes their results for other readers too.
+    pub prerequisite: Option<Request>,
     /// How the node answers a reader's [`Request`], if it has no parameter of that request's flag.
     pub reply: Reply,
     /// What `auto` means in a parameter of the nodes that read this one.

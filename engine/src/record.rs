@@ -37,6 +37,9 @@ pub struct RunRecord {
     pub manifest: Value,
     /// The nodes, each after its inputs.
     pub nodes: Vec<NodeRecord>,
+    /// The names of the nodes that were not needed, because a search did not keep their points.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_chosen: Vec<String>,
     /// The digest of each file that was published beside the record.
     pub files: IndexMap<String, Digest>,
 }
@@ -102,6 +105,7 @@ impl RunRecord {
             machine: machine().clone(),
             manifest: plan.manifest().clone(),
             nodes: (0..plan.ids().len()).into_par_iter().map(node).collect(),
+            not_chosen: plan.not_chosen().to_vec(),
             files: IndexMap::new(),
         }
     }

@@ -97,9 +97,11 @@ fn resolve_defaults<S: Stage>(params: Value) -> Result<(Value, StageProperties),
     let mut stage = S::deserialize(&params).map_err(invalid)?;
     stage.resolve_defaults()?;
     let mut resolved = serde_json::to_value(&stage).map_err(invalid)?;
-    // No stage's struct has a field for `after`.
-    if let Some(after) = params.get(param::AFTER) {
-        resolved[param::AFTER] = after.clone();
+    // No stage's struct has a field for these.
+    for name in [param::AFTER, param::AT] {
+        if let Some(edges) = params.get(name) {
+            resolved[name] = edges.clone();
+        }
     }
     Ok((resolved, stage.properties()))
 }

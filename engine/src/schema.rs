@@ -18,6 +18,24 @@ impl Registry {
         let kind_rules: Vec<_> = self.kinds().map(rule_for_kind).collect();
         let stage = json!({ "$ref": "#/definitions/stage" });
         let sweep = json!({ "type": ["array", "object"] });
+        let without = json!({
+            "type": "object",
+            "additionalProperties": false,
+            "properties": {
+                "vars": { "$ref": "#/properties/vars" },
+                "stages": { "$ref": "#/properties/stages" },
+            },
+        });
+        let search = json!({
+            "type": "object",
+            "required": ["points"],
+            "properties": {
+                "points": or_variable(json!({ "type": "integer", "minimum": 1 })),
+                "seed": or_variable(json!({ "type": "integer", "minimum": 0 })),
+                "also": or_variable(list_of("object", "Fixed points, each with every field.")),
+            },
+            "additionalProperties": or_variable(sweep.clone()),
+        });
         json!({
             "$schema": "http://json-schema.org/draft-07/schema#",
             "title": "A manifest of pipe",
@@ -28,9 +46,11 @@ impl Registry {
                 "include": list_of("string", "Manifests to merge first."),
                 "vars": table_of(&json!(true), "Variables, which \"${name}\" refers to."),
                 "sweep": table_of(&sweep, "Variables with several values."),
+                "search": table_of(&search, "Sweeps whose values are drawn from ranges."),
                 "exclude": list_of("object", "Points to drop, each a label by axis."),
                 "slurm": type_schema(&SlurmSettings::table_type()),
                 "stages": table_of(&stage, "The stages, which \"@name\" refers to."),
+                "without": table_of(&without, "What to merge if the variable of this name is not set."),
             },
             "definitions": {
                 "variable": { "type": "string", "pattern": "\\$\\{" },

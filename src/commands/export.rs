@@ -30,7 +30,7 @@ pub fn export(args: &args::Export) -> Result<(), Failure> {
     if folder.is_file() || folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Diagnostic::new(format!("{} is not an empty folder", folder.display())).into());
     }
-    let exports = match &args.split {
+    let mut exports = match &args.split {
         Some(split_stage) => pair(&plan, stage, split_stage)?,
         None if output == Split::NAME => {
             let traces_stage = traces_of_split(&plan, stage)?;
@@ -48,6 +48,9 @@ pub fn export(args: &args::Export) -> Result<(), Failure> {
     if !outcomes.succeeded() {
         return Err(Failure::AlreadyReported);
     }
+    let is_chosen = |node: NodeId| outcomes[node].finished().is_some();
+    let has_subfolders = exports.len() > 1;
+    exports.retain(|exported| is_chosen(exported.node) && exported.split.is_none_or(is_chosen));
     let stored = |node: NodeId| {
         let path = outcomes[node].finished().and_then(|finished| finished.path.as_deref());
         path.context("the cache has dropped it")
@@ -56,7 +59,7 @@ pub fn export(args: &args::Export) -> Result<(), Failure> {
     let export_all = |aside: &Path| {
         for &exported in &exports {
             let subfolder =
-                if exports.len() > 1 { subfolder_of(&plan, exported) } else { String::new() };
+                if has_subfolders { subfolder_of(&plan, exported) } else { String::new() };
             let split = exported.split.map(stored).transpose()?;
             let options = TraceOptions { length: args.length.map(usize::from), split };
             // The variants of a stage may differ in their type of output.

@@ -29,6 +29,8 @@ struct Diagram {
 struct Edge {
     from: usize,
     to: usize,
+    /// Whether the edge is that of `at`, which is drawn dashed.
+    is_at: bool,
 }
 
 impl Diagram {
@@ -53,8 +55,8 @@ impl Diagram {
         let mut edges = BTreeSet::new();
         for id in plan.ids() {
             for input in plan.before(id) {
-                edges
-                    .insert(Edge { from: box_of_node[input.index()], to: box_of_node[id.index()] });
+                let (from, to) = (box_of_node[input.index()], box_of_node[id.index()]);
+                edges.insert(Edge { from, to, is_at: plan[id].chooser() == Some(input) });
             }
         }
         Self { boxes, edges }
@@ -66,8 +68,9 @@ impl Diagram {
             let label = lines.iter().map(|line| escape_mermaid(line)).join("<br>");
             text += &format!("\n  n{index}[\"{label}\"]");
         }
-        for Edge { from, to } in &self.edges {
-            text += &format!("\n  n{from} --> n{to}");
+        for &Edge { from, to, is_at } in &self.edges {
+            let arrow = if is_at { "-. at .->" } else { "-->" };
+            text += &format!("\n  n{from} {arrow} n{to}");
         }
         text
     }
@@ -78,8 +81,9 @@ impl Diagram {
             let label = lines.iter().map(|line| escape_dot(line)).join("\\n");
             text += &format!("  n{index} [label=\"{label}\"]\n");
         }
-        for Edge { from, to } in &self.edges {
-            text += &format!("  n{from} -> n{to}\n");
+        for &Edge { from, to, is_at } in &self.edges {
+            let style = if is_at { " [style=dashed, label=at]" } else { "" };
+            text += &format!("  n{from} -> n{to}{style}\n");
         }
         text + "}"
     }

@@ -58,7 +58,7 @@ fn list_uncached_nodes(plan: &Plan, forecasts: &[Forecast]) -> Vec<String> {
 fn count_statuses(forecasts: &[Forecast]) -> String {
     let counts = forecasts.iter().counts_by(Forecast::status);
     let mut parts = Vec::new();
-    for status in ["will run", "may run", "cached"] {
+    for status in ["will run", "may run", "cached", "not chosen"] {
         if let Some(count) = counts.get(status) {
             parts.push(format!("{count} {status}"));
         }

@@ -14,15 +14,17 @@ use crate::progress::Progress;
 use crate::terminal;
 
 pub fn run(args: &args::Run) -> Result<(), Failure> {
-    // The plan, its outcomes and the publication are never freed. For a large plan, freeing them
-    // would take a good part of a run in which everything is cached.
-    let plan = ManuallyDrop::new(args.plan()?);
+    let plan = args.plan()?;
     let store = args.cache.store()?.for_a_run();
     if let Some(folder) = &args.out {
         // Publishing must read the record there, so one that cannot be read fails before any work.
         RunRecord::files_beside(&folder.join(RunRecord::FILE))?;
     }
-    let outcomes = ManuallyDrop::new(compute(&plan, &store, args)?);
+    let outcomes = compute(&plan, &store, args)?;
+    let (plan, outcomes) = plan.without_unchosen(outcomes);
+    // The plan, its outcomes and the publication are never freed. For a large plan, freeing them
+    // would take a good part of a run in which everything is cached.
+    let (plan, outcomes) = (ManuallyDrop::new(plan), ManuallyDrop::new(outcomes));
     for command in super::debug::commands_to_repeat(args, &plan, &store, &outcomes) {
         terminal::log(&format!("To repeat the failure in the foreground: {command}"));
     }
@@ -71,6 +73,9 @@ fn count_statuses(plan: &Plan, outcomes: &Outcomes) -> String {
         if count > 0 {
             parts.push(format!("{count} {status}"));
         }
+    }
+    if !plan.not_chosen().is_empty() {
+        parts.push(format!("{} not chosen", plan.not_chosen().len()));
     }
     parts.join(", ")
 }

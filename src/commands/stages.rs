@@ -66,7 +66,7 @@ pub fn markdown() -> Result<(), Failure> {
     let mut paragraphs = vec![MARKDOWN_INTRODUCTION.to_owned()];
     for kind in registry().kinds() {
         let mut table = vec![MARKDOWN_TABLE_HEADER.to_owned()];
-        for param in kind.params.iter().filter(|param| param.name != "after") {
+        for param in kind.params.iter().filter(|param| !param.is_of_every_kind()) {
             add_markdown_rows(&mut table, &param.name, param);
         }
         paragraphs.extend([

@@ -36,6 +36,7 @@ mod released;
 mod reporting;
 mod scheduling;
 mod search_privacy;
+mod searching;
 mod splits;
 mod strength;
 mod submitting;

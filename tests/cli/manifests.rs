@@ -114,3 +114,27 @@ fn stages_describes_each_kind() {
     let lab = Lab::new("");
     assert_snapshot!(lab.stdout("stages") + "\n" + &lab.stdout("stages defense.tamaraw"));
 }
+
+#[test]
+fn a_manifest_can_say_what_to_do_without_a_variable() {
+    let lab = Lab::new(
+        r#"
+        vars.size = 1
+        stages.echo = { kind = "command", run = ["sh", "-c", 'echo $0 > "$PIPE_OUT/x"', "${word}${size}"] }
+
+        [without.word]
+        vars.size = 2
+        stages.echo.run = ["sh", "-c", 'echo $0 > "$PIPE_OUT/x"', "none${size}"]
+        "#,
+    );
+    assert_eq!(lab.run("m.toml").x("echo"), "none2\n");
+    assert_eq!(lab.run("m.toml --set size=3").x("echo"), "none3\n");
+    assert_eq!(lab.run("m.toml --set word=a").x("echo"), "a1\n");
+    assert_eq!(lab.run("m.toml --sweep word=a,b").x("echo/b"), "b1\n");
+    lab.write("size.toml", "include = ['m.toml']\nvars.size = 4");
+    assert_eq!(lab.run("size.toml").x("echo"), "none4\n");
+    lab.write("word.toml", "include = ['m.toml']\nvars.word = 'c'");
+    assert_eq!(lab.run("word.toml").x("echo"), "c1\n");
+    lab.edit("m.toml", "vars.size = 2", "var.size = 2");
+    assert!(lab.mistakes("check m.toml").contains("unknown key `var` in `without.word`"));
+}

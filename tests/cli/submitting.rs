@@ -4,6 +4,7 @@ use insta::assert_snapshot;
 use itertools::Itertools;
 
 use crate::lab::{Lab, OVERHEADS, Output, masked};
+use crate::searching::{AFFORDABLE, LARGE, SEARCH, large_outputs};
 
 /// The stand-ins for Slurm's programs, as shell scripts by name. Environment variables steer them.
 ///
@@ -243,4 +244,24 @@ fn applying_a_forest_asks_for_no_gpu() {
     );
     assert_eq!(submit(&lab, "", AT_ONCE).code, Some(0));
     assert!(submitted(&lab).len() == 2 && !lab.read("submitted").contains("gpu"));
+}
+
+#[test]
+fn a_search_runs_on_a_cluster_and_gets_its_large_outputs_back_there() {
+    let lab = Lab::new(&format!("slurm = {{ poll_s = 0.1, local_mb = 1 }}{SEARCH}{AFFORDABLE}"));
+    let options = format!(
+        "{LARGE} --set search.setting.points=2 --set affordable.limits.data_overhead=1000 \
+         --set features.at=@affordable"
+    );
+    let output = submit(&lab, &format!("{options} --out there"), AT_ONCE);
+    assert_eq!(output.code, Some(0), "{}", output.stderr);
+    assert_eq!(
+        output.stderr.matches("to the same bytes as before").count(),
+        2,
+        "{}",
+        output.stderr
+    );
+    assert_eq!(large_outputs(&lab), 0);
+    lab.run(&format!("m.toml {options} --cache local"));
+    assert_eq!(lab.read("there/results.csv"), lab.read("out/results.csv"));
 }

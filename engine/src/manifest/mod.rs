@@ -1,13 +1,14 @@
 //! A manifest as written, with its includes and the command line's overrides merged in.
 
 mod overrides;
+mod search;
 mod stages;
 mod value;
 mod variables;
 
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value as Json, json};
 
 pub(crate) use overrides::Assignment;
@@ -20,7 +21,8 @@ pub(crate) use variables::{Variable, Variables};
 use crate::diagnostic::Span;
 use crate::{Diagnostic, Diagnostics, suggest};
 
-const SECTIONS: [&str; 7] = ["title", "include", "vars", "sweep", "exclude", "stages", "slurm"];
+const SECTIONS: [&str; 9] =
+    ["title", "include", "vars", "sweep", "search", "exclude", "stages", "slurm", "without"];
 
 /// The largest manifest that is read. A larger file is data, given by mistake.
 const MAX_BYTES: u64 = 16 << 20;
@@ -41,6 +43,10 @@ pub struct Manifest {
     pub(crate) slurm: Option<TomlValue>,
     /// The mistakes that still allow the rest to be checked, so that all can be shown at once.
     pub(crate) diagnostics: Diagnostics,
+    /// The variables that some `[without.NAME]` is for.
+    optional_variables: IndexSet<String>,
+    /// Those of them that nothing sets, and whose `[without.NAME]` is therefore merged.
+    unset_variables: IndexSet<String>,
     /// The canonical path of every file that has been merged. A file that two others include is
     /// merged once.
     merged: Vec<PathBuf>,
@@ -52,6 +58,15 @@ impl Manifest {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let mut manifest = Self { name, ..Self::default() };
         manifest.merge_file(path, None, &[])?;
+        // Whether a variable is set shows only once all files are merged. They are then merged
+        // again, so that each `[without.NAME]` yields to the files that include its own.
+        let mut unset_variables = manifest.optional_variables.clone();
+        unset_variables
+            .retain(|name| manifest.variables.get(name).is_none() && !overrides.sets(name));
+        if !unset_variables.is_empty() {
+            manifest = Self { name: manifest.name, unset_variables, ..Self::default() };
+            manifest.merge_file(path, None, &[])?;
+        }
         if let Some(profile) = &overrides.profile {
             manifest.merge_profile(profile)?;
         }
@@ -69,18 +84,46 @@ impl Manifest {
         Ok(self.merge_slurm(&slurm)?)
     }
 
-    /// Applies `--set` and `--sweep`, and then reports the variables that would have no effect.
+    /// Applies `--set` and `--sweep`, draws the searches' points, and then reports the variables
+    /// that would have no effect.
     fn apply(&mut self, overrides: &Overrides) {
-        for argument in &overrides.set {
+        // A search's ranges may refer to variables, so its points are drawn after those have been
+        // overridden. An option that names the search picks among its points, and so comes last.
+        let searches = self.variables.search_names();
+        let names_a_search = |argument: &str| {
+            argument.split_once('=').is_some_and(|(name, _)| searches.contains(name))
+        };
+        self.apply_those(overrides, |argument| !names_a_search(argument));
+        let mut search_tables = Vec::new();
+        for name in &searches {
+            search_tables.extend(self.variables.search_table(name).cloned());
+            let drawn = self.draw_points(name);
+            self.diagnostics.report(drawn);
+        }
+        self.apply_those(overrides, names_a_search);
+
+        let values = self.stages.values().flat_map(StageSpec::values);
+        let values = values.chain(&self.title).chain(&self.slurm).chain(&search_tables);
+        self.variables.report_unused(values, &mut self.diagnostics);
+    }
+
+    /// Applies the `overrides` whose arguments are `wanted`.
+    fn apply_those(&mut self, overrides: &Overrides, wanted: impl Fn(&str) -> bool) {
+        for argument in overrides.set.iter().filter(|argument| wanted(argument)) {
             let applied = overrides::set(argument, &mut self.variables, &mut self.stages);
             self.diagnostics.report(applied);
         }
-        for argument in &overrides.sweep {
+        for argument in overrides.sweep.iter().filter(|argument| wanted(argument)) {
             self.diagnostics.report(overrides::sweep(argument, &mut self.variables));
         }
-        let values = self.stages.values().flat_map(StageSpec::values);
-        let values = values.chain(&self.title).chain(&self.slurm);
-        self.variables.report_unused(values, &mut self.diagnostics);
+    }
+
+    /// Gives the sweep of the search `name` its values.
+    fn draw_points(&mut self, name: &str) -> Result<(), Diagnostic> {
+        let table = self.variables.search_table(name).expect("the variable is a search");
+        let table = self.variables.substitute(table, &IndexMap::new())?;
+        self.variables.set_levels(name, search::draw_points(name, &table)?);
+        Ok(())
     }
 
     /// Returns the merged manifest as JSON, in the shape of its TOML.
@@ -152,7 +195,39 @@ impl Manifest {
             let merged = self.merge_section(name, section);
             self.diagnostics.report(merged);
         }
+        if let Some(without) = sections.get("without") {
+            let merged = self.merge_without(&without.value);
+            self.diagnostics.report(merged);
+        }
         self.merged.push(canonical);
+        Ok(())
+    }
+
+    /// Merges the `vars` and `stages` of each `[without.NAME]` whose variable is not set.
+    fn merge_without(&mut self, without: &TomlValue) -> Result<(), Diagnostic> {
+        for (variable, entry) in without.table("without")? {
+            self.optional_variables.insert(variable.clone());
+            for (name, section) in entry.value.table(&format!("without.{variable}"))? {
+                match name.as_str() {
+                    "vars" | "stages" if !self.unset_variables.contains(variable) => {}
+                    "stages" => self.merge_section(name, section)?,
+                    "vars" => {
+                        for (name, TableEntry { key, value }) in section.value.table(name)? {
+                            self.variables.insert(
+                                name,
+                                Variable::Fixed(value.clone()),
+                                key.clone(),
+                            );
+                        }
+                    }
+                    _ => {
+                        let message = format!("unknown key `{name}` in `without.{variable}`");
+                        let hint = suggest(name, ["vars", "stages"]);
+                        return Err(section.key.diagnostic(message).hint(hint));
+                    }
+                }
+            }
+        }
         Ok(())
     }
 
@@ -168,15 +243,15 @@ impl Manifest {
     fn merge_section(&mut self, name: &str, section: &TableEntry) -> Result<(), Diagnostic> {
         let value = &section.value;
         match name {
-            "include" => {}
+            "include" | "without" => {}
             "slurm" => self.merge_slurm(value)?,
             "title" => self.title = Some(value.clone()),
-            "vars" | "sweep" => {
+            "vars" | "sweep" | "search" => {
                 for (variable, entry) in value.table(name)? {
-                    let defined = if name == "sweep" {
-                        self.variables.define_swept(variable, entry)
-                    } else {
-                        self.variables.define_fixed(variable, entry)
+                    let defined = match name {
+                        "sweep" => self.variables.define_swept(variable, entry),
+                        "search" => self.variables.define_search(variable, entry),
+                        _ => self.variables.define_fixed(variable, entry),
                     };
                     self.diagnostics.report(defined);
                 }

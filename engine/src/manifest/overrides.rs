@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
+use super::search;
 use super::stages::StageSpec;
 use super::value::{TableEntry, TomlData, TomlTable, TomlValue};
 use super::variables::{Levels, Variable, Variables};
@@ -13,12 +14,21 @@ use crate::{Diagnostic, suggest};
 /// Changes to a manifest, as typed on the command line.
 #[derive(Debug, Default)]
 pub struct Overrides {
-    /// The argument of each `--set`: `VAR=VALUE` or `STAGE[.LABEL].PARAM=VALUE`.
+    /// The argument of each `--set`: `VAR=VALUE`, `STAGE[.LABEL].PARAM=VALUE` or
+    /// `search.NAME.KEY=VALUE`.
     pub set: Vec<String>,
     /// The argument of each `--sweep`: `VAR=A,B`.
     pub sweep: Vec<String>,
     /// A file whose `[slurm]` table goes over the manifest's.
     pub profile: Option<PathBuf>,
+}
+
+impl Overrides {
+    /// Whether some option gives the variable `name` a value.
+    pub(super) fn sets(&self, name: &str) -> bool {
+        let arguments = self.set.iter().chain(&self.sweep);
+        arguments.filter_map(|argument| argument.split_once('=')).any(|(left, _)| left == name)
+    }
 }
 
 /// The two sides of an option's `NAME=VALUE`.
@@ -41,7 +51,8 @@ impl Assignment {
     }
 }
 
-/// Applies one `--set`. A name with a dot is a stage's parameter, and any other is a variable.
+/// Applies one `--set`. A name with a dot is a stage's parameter or a search's key, and any other
+/// is a variable.
 pub(super) fn set(
     argument: &str,
     variables: &mut Variables,
@@ -51,7 +62,13 @@ pub(super) fn set(
     let name = key.text().to_owned();
     let mut value = TomlValue::parse_argument(value);
     if let Some((stage, path)) = name.split_once('.') {
-        return set_param(stages, stage, path, TableEntry { key, value });
+        let entry = TableEntry { key, value };
+        let names_a_search =
+            path.split('.').next().is_some_and(|search| variables.search_table(search).is_some());
+        if stage == "search" && (names_a_search || !stages.contains_key(stage)) {
+            return set_search_key(variables, path, entry);
+        }
+        return set_param(stages, stage, path, entry);
     }
     if let Some(levels) = variables.labelled_levels(&name)
         && value.label().is_some()
@@ -60,6 +77,31 @@ pub(super) fn set(
     }
     variables.insert(&name, Variable::Fixed(value), key);
     Ok(())
+}
+
+/// Sets a key of a search. The `path` is `NAME.KEY[.KEY]`.
+fn set_search_key(
+    variables: &mut Variables,
+    path: &str,
+    entry: TableEntry,
+) -> Result<(), Diagnostic> {
+    let at = entry.key.clone();
+    let Some((name, path)) = path.split_once('.') else {
+        return Err(at.diagnostic("a search's key is set as `search.NAME.KEY=VALUE`"));
+    };
+    let hint = suggest(name, variables.search_names());
+    let Some(TomlValue { data: TomlData::Table(table), .. }) = variables.search_table_mut(name)
+    else {
+        return Err(at.diagnostic(format!("unknown search `{name}`")).hint(hint));
+    };
+    let first_step = path.split('.').next().unwrap_or(path);
+    // A new field would be drawn and never used, and would move the points of the others.
+    if !table.contains_key(first_step) && !search::OPTIONS.contains(&first_step) {
+        let message = format!("`search.{name}` has no field `{first_step}`");
+        return Err(at.diagnostic(message).hint(suggest(first_step, table.keys())));
+    }
+    set_nested(table, path, entry)
+        .map_err(|step| at.diagnostic(format!("`search.{name}` has no range `{step}`")))
 }
 
 /// Sets a parameter of the stage `name`. The `path` is `[LABEL.]PARAM[.KEY...]`.
@@ -121,7 +163,11 @@ pub(super) fn sweep(argument: &str, variables: &mut Variables) -> Result<(), Dia
         for label in list.split(',') {
             kept.insert(label.text().to_owned(), level_by_label(&name, levels, &label)?);
         }
-        variables.insert(&name, Variable::Swept(kept), key);
+        if variables.search_table(&name).is_some() {
+            variables.set_levels(&name, kept);
+        } else {
+            variables.insert(&name, Variable::Swept(kept), key);
+        }
         return Ok(());
     }
     let items = list.split(',').map(TomlValue::parse_argument).collect();

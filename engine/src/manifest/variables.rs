@@ -1,4 +1,4 @@
-//! `[vars]`, `[sweep]`, and the `${name}` that refers to either.
+//! `[vars]`, `[sweep]` and `[search]`, and the `${name}` that refers to any of them.
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
@@ -34,6 +34,8 @@ pub(crate) enum Variable {
 pub(crate) struct Definition {
     pub variable: Variable,
     pub at: Span,
+    /// The table `[search.NAME]`, if the variable is a sweep whose values are drawn from that.
+    search: Option<TomlValue>,
 }
 
 /// Every variable of a manifest, by name.
@@ -45,7 +47,7 @@ impl Default for Variables {
     fn default() -> Self {
         let at = Span::option("--set seed", "1");
         let variable = Variable::Fixed(TomlValue::parse_argument(at.clone()));
-        Self(IndexMap::from([(SEED.to_owned(), Definition { variable, at })]))
+        Self(IndexMap::from([(SEED.to_owned(), Definition { variable, at, search: None })]))
     }
 }
 
@@ -60,7 +62,7 @@ impl Variables {
 
     /// Defines a variable, or replaces it.
     pub fn insert(&mut self, name: &str, variable: Variable, at: Span) {
-        self.0.insert(name.to_owned(), Definition { variable, at });
+        self.0.insert(name.to_owned(), Definition { variable, at, search: None });
     }
 
     /// Defines a variable from an entry of `[vars]`.
@@ -80,10 +82,43 @@ impl Variables {
         Ok(())
     }
 
+    /// Defines a variable from an entry of `[search]`. It has no values until [`Self::set_levels`].
+    pub fn define_search(&mut self, name: &str, entry: &TableEntry) -> Result<(), Diagnostic> {
+        self.refuse_second_definition(name, &entry.key)?;
+        if name == SEED {
+            return Err(entry.key.diagnostic(format!("a search cannot be named `{SEED}`")));
+        }
+        self.insert(name, Variable::Swept(Levels::new()), entry.key.clone());
+        self.0[name].search = Some(entry.value.clone());
+        Ok(())
+    }
+
+    /// Replaces the values of the sweep `name`. A search stays one.
+    pub fn set_levels(&mut self, name: &str, levels: Levels) {
+        self.0[name].variable = Variable::Swept(levels);
+    }
+
+    /// The names of the variables that are searches.
+    pub fn search_names(&self) -> IndexSet<String> {
+        self.0.keys().filter(|name| self.search_table(name).is_some()).cloned().collect()
+    }
+
+    /// The table `[search.NAME]` as written, if the variable `name` is a search.
+    pub fn search_table(&self, name: &str) -> Option<&TomlValue> {
+        self.get(name)?.search.as_ref()
+    }
+
+    /// Does as [`Self::search_table`], for the command line to change the table.
+    pub fn search_table_mut(&mut self, name: &str) -> Option<&mut TomlValue> {
+        self.0.get_mut(name)?.search.as_mut()
+    }
+
     /// A later file may redefine a variable, but one file may define it only once.
     fn refuse_second_definition(&self, name: &str, at: &Span) -> Result<(), Diagnostic> {
         if self.get(name).is_some_and(|earlier| earlier.at.in_same_document(at)) {
-            return Err(at.diagnostic(format!("`{name}` is in both [vars] and [sweep]")));
+            return Err(at.diagnostic(format!(
+                "`{name}` is in more than one of [vars], [sweep] and [search]"
+            )));
         }
         Ok(())
     }
@@ -178,7 +213,7 @@ impl Variables {
     ) {
         let mut used = self.mentioned(values);
         used.insert(SEED.to_owned());
-        for (name, Definition { variable, at }) in self.iter() {
+        for (name, Definition { variable, at, .. }) in self.iter() {
             let must_be_used = at.is_option() || matches!(variable, Variable::Swept(_));
             if must_be_used && !used.contains(name) {
                 let hint = nearest(name, &used).unwrap_or_else(|| {

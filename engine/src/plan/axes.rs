@@ -111,6 +111,13 @@ impl Axes {
         named.collect()
     }
 
+    /// Returns the part of `point` that is on the axes for which `is_wanted` holds.
+    pub fn restrict(&self, point: &Point, is_wanted: impl Fn(&str) -> bool) -> Point {
+        let mut coordinates = point.0.clone();
+        coordinates.retain(|coordinate| is_wanted(&self.0.keys()[coordinate.axis]));
+        Point(coordinates)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use super::axes::{Axes, Point};
 use crate::diagnostic::{Span, nearest};
 use crate::manifest::{TomlData, TomlTable, TomlValue};
-use crate::param::{AFTER, ANY_ARTIFACT};
+use crate::param::{AFTER, ANY_ARTIFACT, AT};
 use crate::{Diagnostic, Param, Type, suggest};
 
 /// A `"@stage"` among a stage's parameters.
@@ -29,9 +29,15 @@ pub(crate) struct Edge {
 }
 
 impl Edge {
-    /// Whether the edge is in `after`, and so only says what must finish first.
-    pub fn is_after(&self) -> bool {
-        self.pointer.split('/').nth(1) == Some(AFTER)
+    /// Whether the stage reads what the edge brings. An edge in `after` or `at` only says when or
+    /// whether a node runs.
+    pub fn is_input(&self) -> bool {
+        !matches!(self.pointer.split('/').nth(1), Some(AFTER | AT))
+    }
+
+    /// Whether the edge is that of `at`.
+    pub fn is_at(&self) -> bool {
+        self.pointer.strip_prefix('/') == Some(AT)
     }
 
     /// Whether the edge can come from a node whose output has the type `output`.

@@ -4,6 +4,7 @@
 //! A *kind* is the implementation that a stage names, such as `learn.simattack`. A *variant* is one
 //! of the alternatives that a stage lists under `each`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -34,15 +35,18 @@ pub(super) struct CheckedStage {
 /// The checked stages by name, in the order of the manifest.
 pub(super) type CheckedStages<'a> = IndexMap<&'a str, CheckedStage>;
 
-/// Checks every stage of the manifest, and adds its mistakes to `diagnostics`.
+/// Checks every stage of the manifest, and adds its mistakes to `diagnostics`. The stages
+/// `with_one_seed` default to the first of the swept seeds.
 pub(super) fn check_stages<'a>(
     manifest: &'a Manifest,
     registry: &Registry,
     axes: &Axes,
+    with_one_seed: &HashSet<String>,
     diagnostics: &mut Diagnostics,
 ) -> CheckedStages<'a> {
     let variables = &manifest.variables;
-    let mut checker = Checker { registry, variables, axes, diagnostics, settings_left: MAX_NODES };
+    let mut checker =
+        Checker { registry, variables, axes, with_one_seed, diagnostics, settings_left: MAX_NODES };
     manifest
         .stages
         .iter()
@@ -54,6 +58,7 @@ struct Checker<'a> {
     registry: &'a Registry,
     variables: &'a Variables,
     axes: &'a Axes,
+    with_one_seed: &'a HashSet<String>,
     diagnostics: &'a mut Diagnostics,
     /// How many more settings the manifest may have.
     settings_left: usize,
@@ -159,16 +164,21 @@ impl Checker<'_> {
         branch: &Branch,
         checked: &mut CheckedStage,
     ) {
-        let keys = Arc::new(self.keys_of(stage, branch));
+        let keys = Arc::new(self.keys_of(name, stage, branch));
         let points = points_of(branch, &keys, self.variables, self.settings_left);
         let points = self.diagnostics.report(points).unwrap_or_default();
         self.settings_left -= points.len();
         let results: Vec<_> =
             points.par_iter().map(|labels| self.setting_at(name, branch, &keys, labels)).collect();
+        let is_searched = points.first().is_some_and(|labels| self.has_search(labels));
+        let mut has_mistake = false;
         for result in results {
             match result {
                 Ok(setting) => checked.settings.push(setting),
+                // A wrong range would be reported again for each number that is drawn from it.
+                Err(_) if is_searched && has_mistake => {}
                 Err(wrong) => {
+                    has_mistake = true;
                     self.diagnostics.merge(wrong.diagnostics);
                     checked.edges_of_wrong_settings.extend(wrong.edges);
                 }
@@ -176,13 +186,21 @@ impl Checker<'_> {
         }
     }
 
+    /// Whether one of the axes of `labels` is that of a search.
+    fn has_search(&self, labels: &Labels) -> bool {
+        labels.keys().any(|axis| self.variables.search_table(axis).is_some())
+    }
+
     /// Collects the keys that a branch is given. The variant's win over the stage's, and those over
     /// the default `seed = "${seed}"`. A key of the variant that its kind lacks is reported.
-    fn keys_of(&mut self, stage: &StageSpec, branch: &Branch) -> TomlTable {
+    fn keys_of(&mut self, name: &str, stage: &StageSpec, branch: &Branch) -> TomlTable {
         let mut keys = TomlTable::new();
         if self.takes_default_seed(stage, branch) {
             let at = &branch.variant.at;
-            let value = TomlValue { data: TomlData::Text(format!("${{{SEED}}}")), at: at.clone() };
+            let value = match self.variables.levels(SEED).and_then(|seeds| seeds.first()) {
+                Some((_, first)) if self.with_one_seed.contains(name) => first.clone(),
+                _ => TomlValue { data: TomlData::Text(format!("${{{SEED}}}")), at: at.clone() },
+            };
             keys.insert(SEED.to_owned(), TableEntry { key: at.clone(), value });
         }
         keys.extend(stage.keys.clone());
@@ -223,7 +241,7 @@ impl Checker<'_> {
         let Binder { mut edges, files, .. } = binder;
         // Edges are joined in this order. Those in `after` go before any edge has brought axes, so
         // that the node waits for every node of those stages.
-        edges.sort_by_key(|edge| !edge.is_after());
+        edges.sort_by_key(Edge::is_input);
         let resolved = bound.and_then(|params| {
             branch.kind.resolve_defaults(params).map_err(|invalid| {
                 let at = keys.get(invalid.param).map_or(&branch.variant.at, |entry| &entry.key);
@@ -235,7 +253,7 @@ impl Checker<'_> {
             Err(diagnostics) => return Err(WrongSetting { diagnostics, edges }),
         };
         for edge in &mut edges {
-            if edge.expected_type == ANY_ARTIFACT && properties.gathers {
+            if edge.expected_type == ANY_ARTIFACT && properties.gathers && !edge.is_at() {
                 edge.gather = true;
             }
         }
@@ -247,6 +265,7 @@ impl Checker<'_> {
             files,
             properties,
             point: self.axes.point(labels),
+            is_searched: self.has_search(labels),
             branch: branch.name.clone(),
             keys: keys.clone(),
             at: branch.variant.at.clone(),

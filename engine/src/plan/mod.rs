@@ -11,6 +11,7 @@
 mod axes;
 mod bind;
 mod check;
+mod choosing;
 mod expand;
 mod node;
 mod picks;
@@ -21,6 +22,7 @@ mod select;
 mod setting;
 mod slurm_settings;
 
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::ops::Index;
 
@@ -32,6 +34,7 @@ use axes::Axes;
 pub use axes::Labels;
 pub(crate) use bind::replace_at;
 use node::Graph;
+pub(crate) use node::SearchRank;
 pub use node::{Node, NodeId};
 pub(crate) use privacy::HIDDEN;
 use privacy::Secrets;
@@ -41,7 +44,9 @@ pub(crate) use slurm_settings::SlurmSettings;
 
 use crate::manifest::Variables;
 use crate::param::ANY_ARTIFACT;
-use crate::{Diagnostic, Diagnostics, Manifest, Registry, ResourceNeeds, Threads};
+use crate::{
+    Diagnostic, Diagnostics, Manifest, Outcome, Outcomes, Registry, ResourceNeeds, SEED, Threads,
+};
 
 /// The nodes that a run needs.
 #[derive(Debug)]
@@ -52,6 +57,8 @@ pub struct Plan {
     axes: Axes,
     secrets: Secrets,
     is_whole: bool,
+    /// The names of the nodes that [`Self::without_unchosen`] has taken out.
+    not_chosen: Vec<String>,
     pub(crate) variables: Variables,
     pub(crate) slurm: SlurmSettings,
     pub(crate) registry: Registry,
@@ -69,7 +76,17 @@ impl Plan {
         let mut diagnostics = std::mem::take(&mut manifest.diagnostics);
         let title = diagnostics.report(title_of(&manifest)).flatten();
         let axes = Axes::of_manifest(&manifest, &mut diagnostics);
-        let stages = check::check_stages(&manifest, registry, &axes, &mut diagnostics);
+        let mut check_stages = |with_one_seed: &HashSet<String>| {
+            check::check_stages(&manifest, registry, &axes, with_one_seed, &mut diagnostics)
+        };
+        // Only checked stages show which split a search rests on, so they may be checked twice.
+        let mut stages = check_stages(&HashSet::new());
+        let with_one_seed = choosing::stages_with_one_seed(&stages, &manifest.variables);
+        if !with_one_seed.is_empty() {
+            stages = check_stages(&with_one_seed);
+        }
+        let variables = &manifest.variables;
+        choosing::refuse_swept_splits(&stages, &with_one_seed, variables, &mut diagnostics);
         let order = expand::order_stages(&stages, &mut diagnostics);
         let filter = PointFilter::new(&manifest, selection, &axes, &mut diagnostics);
         let slurm = diagnostics.report(SlurmSettings::of_manifest(&manifest, &axes));
@@ -77,10 +94,13 @@ impl Plan {
         let slurm = diagnostics.into_result(slurm)?.expect("no mistake was reported");
 
         let mut graph = expand::expand(&stages, &order)?;
+        choosing::check_choosers(&graph)?;
         requests::resolve_auto(&mut graph);
         requests::grant(&mut graph)?;
+        requests::check_prerequisites(&graph)?;
         let is_whole = selection.is_whole(&graph);
-        let graph = select::select(graph, selection, &filter)?;
+        let mut graph = select::select(graph, selection, &filter)?;
+        rank_searched_nodes(&mut graph, &axes, &manifest.variables);
         resources::refuse_resource_only_axes(&graph)?;
         ensure_files_exist(&graph)?;
 
@@ -93,11 +113,31 @@ impl Plan {
             axes,
             secrets,
             is_whole,
+            not_chosen: Vec::new(),
             variables: manifest.variables,
             slurm,
             registry: registry.clone(),
             graph,
         })
+    }
+
+    /// Takes the nodes that were not chosen out of a plan that has run, and out of its `outcomes`.
+    /// What is left is like any other plan, and can be published.
+    pub fn without_unchosen(mut self, outcomes: Outcomes) -> (Self, Outcomes) {
+        let is_chosen = |id: NodeId| !matches!(outcomes[id], Outcome::NotChosen);
+        let not_chosen = self.ids().filter(|&id| !is_chosen(id));
+        self.not_chosen = not_chosen.map(|id| self.name(id)).collect();
+        if self.not_chosen.is_empty() {
+            return (self, outcomes);
+        }
+        let is_needed = self.ids().map(is_chosen).collect_vec();
+        self.graph = select::keep_nodes(self.graph, &is_needed);
+        (self, outcomes.without_unchosen())
+    }
+
+    /// The names of the nodes that [`Self::without_unchosen`] has taken out.
+    pub fn not_chosen(&self) -> &[String] {
+        &self.not_chosen
     }
 
     /// Whether the command line asks for the whole experiment, and not for some stages or labels.
@@ -125,7 +165,8 @@ impl Plan {
         self.graph.node_indices()
     }
 
-    /// The nodes that must end before the node `id` starts: its inputs, and those in its `after`.
+    /// The nodes that must end before the node `id` starts: its inputs, and those in its `after`
+    /// and `at`.
     pub fn before(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
         self.graph.neighbors_directed(id, petgraph::Incoming)
     }
@@ -202,30 +243,37 @@ impl Plan {
 
     /// A node's parameters, with each edge replaced by what `describe` says of its input.
     ///
-    /// An edge that gathers is replaced by a list of `[labels, description]`. Those in `after` are
-    /// left as they are.
-    pub(crate) fn params_with_inputs(&self, id: NodeId, describe: impl Fn(NodeId) -> Json) -> Json {
+    /// An edge that gathers is replaced by a list of `[labels, description]`, of the nodes for
+    /// which `is_chosen` holds. Those in `after` and `at` are left as they are.
+    pub(crate) fn params_with_inputs(
+        &self,
+        id: NodeId,
+        is_chosen: impl Fn(NodeId) -> bool,
+        describe: impl Fn(NodeId) -> Json,
+    ) -> Json {
         let node = &self[id];
+        let chosen = |inputs: &[NodeId]| {
+            inputs.iter().copied().filter(|&input| is_chosen(input)).collect_vec().into_iter()
+        };
         // A stage that gathers one type, such as a report, compares the nodes of all its edges. A
         // user's program, which gathers any type, gets each node's own labels.
         let mut compared = Vec::new();
         for (edge, inputs) in node.edges() {
             if edge.gather && edge.expected_type != ANY_ARTIFACT {
-                compared.extend_from_slice(inputs);
+                compared.extend(chosen(inputs));
             }
         }
         let mut compared_labels = self.labels_among(&compared).into_iter();
 
         let mut params = node.setting.params.clone();
-        for (edge, inputs) in node.edges().filter(|(edge, _)| !edge.is_after()) {
+        for (edge, inputs) in node.edges().filter(|(edge, _)| edge.is_input()) {
             let value = if !edge.gather {
                 describe(inputs[0])
             } else if edge.expected_type == ANY_ARTIFACT {
-                inputs.iter().map(|&input| json!([self.labels(input), describe(input)])).collect()
+                chosen(inputs).map(|input| json!([self.labels(input), describe(input)])).collect()
             } else {
-                inputs
-                    .iter()
-                    .map(|&input| json!([compared_labels.next(), describe(input)]))
+                chosen(inputs)
+                    .map(|input| json!([compared_labels.next(), describe(input)]))
                     .collect()
             };
             replace_at(&mut params, &edge.pointer, value);
@@ -258,6 +306,27 @@ pub(crate) fn node_name(stage: &str, labels: &IndexMap<impl Display, impl Displa
     let picks =
         labels.iter().format_with(",", |(axis, label), f| f(&format_args!("{axis}={label}")));
     if labels.is_empty() { stage.to_owned() } else { format!("{stage}[{picks}]") }
+}
+
+/// Gives each node that has the axis of a search its [`SearchRank`].
+fn rank_searched_nodes(graph: &mut Graph, axes: &Axes, variables: &Variables) {
+    let searches = variables.search_names();
+    if searches.is_empty() {
+        return;
+    }
+    let mut nodes_by_position = BTreeMap::<_, Vec<NodeId>>::new();
+    for id in graph.node_indices() {
+        let point = axes.restrict(&graph[id].point, |axis| searches.contains(axis));
+        let seed = axes.restrict(&graph[id].point, |axis| axis == SEED);
+        if point != Default::default() {
+            nodes_by_position.entry((point, seed)).or_default().push(id);
+        }
+    }
+    for (rank, ids) in nodes_by_position.into_values().enumerate() {
+        for id in ids {
+            graph[id].search_rank = Some(rank);
+        }
+    }
 }
 
 fn title_of(manifest: &Manifest) -> Result<Option<String>, Diagnostic> {

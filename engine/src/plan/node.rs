@@ -21,6 +21,10 @@ pub type NodeId = NodeIndex;
 /// selected. Until then, only [`Node::inputs`] connects the nodes.
 pub(crate) type Graph = DiGraph<Node, ()>;
 
+/// The position of a point and a seed among all of a plan's searches. A run finishes one such
+/// position before it starts many others, so that few of their outputs exist at once.
+pub(crate) type SearchRank = usize;
+
 /// A stage at one point of its axes.
 #[derive(Debug)]
 pub struct Node {
@@ -29,6 +33,8 @@ pub struct Node {
     pub(super) point: Point,
     /// For each of the setting's edges, the one node that it reads or all that it gathers.
     pub(super) sources: Vec<Vec<NodeId>>,
+    /// Where the node stands in a search, if it has the axis of one.
+    pub(crate) search_rank: Option<SearchRank>,
     /// Whether the command line asks for the node's stage by name.
     pub(super) named: bool,
     /// Whether `--force` names the node's stage.
@@ -44,6 +50,7 @@ impl Node {
             setting: setting.clone(),
             point: setting.point.clone(),
             sources: Vec::new(),
+            search_rank: None,
             named: false,
             forced: false,
             accepts_old_code: false,
@@ -70,10 +77,31 @@ impl Node {
         self.forced || !self.setting.properties.cacheable
     }
 
-    /// The nodes whose outputs this node reads, edge by edge. Those in `after` are not among them.
+    /// The nodes whose outputs this node reads, edge by edge. Those in `after` and `at` are not
+    /// among them.
     pub fn inputs(&self) -> &[Vec<NodeId>] {
-        let after_edges = self.setting.edges.partition_point(Edge::is_after);
-        &self.sources[after_edges..]
+        let first_input = self.setting.edges.partition_point(|edge| !edge.is_input());
+        &self.sources[first_input..]
+    }
+
+    /// The node in this one's `at`, if it has one.
+    pub fn chooser(&self) -> Option<NodeId> {
+        self.edges().find(|(edge, _)| edge.is_at()).map(|(_, sources)| sources[0])
+    }
+
+    /// Whether other nodes can run `at` this one.
+    pub(crate) fn chooses(&self) -> bool {
+        self.setting.properties.chooses
+    }
+
+    /// Whether the node has the axis of a search.
+    pub(crate) fn is_searched(&self) -> bool {
+        self.search_rank.is_some()
+    }
+
+    /// Iterates over the sources of the edges that do not gather. The node cannot do without any.
+    pub(crate) fn single_sources(&self) -> impl Iterator<Item = NodeId> {
+        self.edges().filter(|(edge, _)| !edge.gather).map(|(_, sources)| sources[0])
     }
 
     /// Iterates over the nodes in [`Self::inputs`], of all edges in turn.
@@ -81,7 +109,7 @@ impl Node {
         self.inputs().iter().flatten().copied()
     }
 
-    /// Iterates over all edges, those in `after` too, each with the nodes that it comes from.
+    /// Iterates over all edges, those in `after` and `at` too, each with the nodes that it comes from.
     pub(super) fn edges(&self) -> impl Iterator<Item = (&Edge, &Vec<NodeId>)> {
         self.setting.edges.iter().zip(&self.sources)
     }

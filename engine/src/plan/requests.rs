@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 use super::node::{Graph, NodeId};
 use super::setting::Setting;
-use crate::{Diagnostic, Reply, Resolution};
+use crate::{Diagnostic, Reply, Request, Resolution};
 
 /// Changes the settings of nodes. Nodes that shared a setting, and get the same change, still share
 /// one afterwards.
@@ -52,7 +52,7 @@ pub(super) fn resolve_auto(graph: &mut Graph) {
     }
 }
 
-/// Meets every node's [`Request`](crate::Request), or fails at the first that an input refuses.
+/// Meets every node's [`Request`], or fails at the first that an input refuses.
 pub(super) fn grant(graph: &mut Graph) -> Result<(), Diagnostic> {
     let mut editor = SettingEditor::default();
     for reader in graph.node_indices() {
@@ -83,6 +83,29 @@ pub(super) fn grant(graph: &mut Graph) -> Result<(), Diagnostic> {
     Ok(())
 }
 
+/// Fails at the first input that does not meet its reader's prerequisite.
+pub(super) fn check_prerequisites(graph: &Graph) -> Result<(), Diagnostic> {
+    for reader in graph.node_weights() {
+        let Some(Request { flag, need, .. }) = reader.setting.properties.prerequisite else {
+            continue;
+        };
+        let mut to_ask = reader.inputs().concat();
+        while let Some(input) = to_ask.pop() {
+            let Setting { params, properties, branch, at, .. } = &*graph[input].setting;
+            match (params[flag].as_bool(), properties.reply) {
+                (Some(false), _) => {
+                    let message =
+                        format!("`{}` needs {need} from `{branch}`", reader.setting.branch);
+                    return Err(at.diagnostic(message).hint(format!("give it `{flag} = true`")));
+                }
+                (None, Reply::PassedOn) => to_ask.extend(graph[input].input_ids()),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Copies a setting with one parameter changed, and with its defaults and properties worked out
 /// again.
 fn with_value(setting: &Setting, param: &str, value: Json) -> Arc<Setting> {
@@ -98,6 +121,7 @@ fn with_value(setting: &Setting, param: &str, value: Json) -> Arc<Setting> {
         files: setting.files.clone(),
         properties,
         point: setting.point.clone(),
+        is_searched: setting.is_searched,
         branch: setting.branch.clone(),
         keys: setting.keys.clone(),
         at: setting.at.clone(),

@@ -9,7 +9,6 @@ use itertools::Itertools;
 use serde_json::Value as Json;
 
 use super::node::{Graph, Node};
-use crate::param::AFTER;
 use crate::{Diagnostic, Param};
 
 /// Fails if two nodes of a stage have the same inputs, and differ only in a resource.
@@ -45,7 +44,7 @@ pub(super) fn refuse_resource_only_axes(graph: &Graph) -> Result<(), Diagnostic>
 /// Returns the first resource to which two nodes give different values.
 fn differing_resource<'a>(first: &Node, other: &'a Node) -> Option<&'a Param> {
     let mut resources =
-        other.kind().params.iter().filter(|param| param.resource && param.name != AFTER);
+        other.kind().params.iter().filter(|param| param.resource && !param.is_of_every_kind());
     resources.find(|param| first.setting.params[&param.name] != other.setting.params[&param.name])
 }
 

@@ -195,7 +195,8 @@ fn find_needed(
 }
 
 /// Moves the needed nodes into a new graph, renumbers them, and adds edges from input to reader.
-fn keep_nodes(whole: Graph, is_needed: &[bool]) -> Graph {
+/// An edge that gathers loses the nodes that are not needed.
+pub(super) fn keep_nodes(whole: Graph, is_needed: &[bool]) -> Graph {
     let mut graph = Graph::new();
     let mut new_ids = vec![NodeId::end(); is_needed.len()];
     let (entries, _no_edges) = whole.into_nodes_edges();
@@ -204,8 +205,11 @@ fn keep_nodes(whole: Graph, is_needed: &[bool]) -> Graph {
             continue;
         }
         let mut node = entry.weight;
-        for source in node.sources.iter_mut().flatten() {
-            *source = new_ids[source.index()];
+        for sources in &mut node.sources {
+            sources.retain(|source| is_needed[source.index()]);
+            for source in sources {
+                *source = new_ids[source.index()];
+            }
         }
         let sources = node.sources.concat();
         let id = graph.add_node(node);

@@ -21,13 +21,15 @@ pub(crate) struct Setting {
     pub kind: Arc<Kind>,
     /// The parameters, with defaults filled in and a placeholder for each edge.
     pub params: Json,
-    /// The edges among the parameters. Those in `after` come first.
+    /// The edges among the parameters. Those in `after` and `at` come first.
     pub edges: Vec<Edge>,
     /// The paths among the parameters.
     pub files: Vec<PathParam>,
     pub properties: StageProperties,
     /// The label of the variant, and of each sweep that is mentioned.
     pub point: Point,
+    /// Whether one of those sweeps is a search.
+    pub is_searched: bool,
     /// The name by which `--set` addresses the variant: `stage` or `stage.label`.
     pub branch: String,
     /// The keys as the manifest has them, before variables are substituted.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use pipe_cache::BlobState;
 
+use super::demand::{Choices, Demand};
 use super::session::{KeyedNode, Options, Session};
 use crate::plan::HIDDEN;
 use crate::{Change, Details, Diagnostic, Digest, Finished, Kind, Node, NodeId, Plan, Store};
@@ -14,7 +15,7 @@ use crate::{Change, Details, Diagnostic, Digest, Finished, Kind, Node, NodeId, P
 const MAX_NAMED_READS: usize = 10;
 
 /// What a run would do with one node.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Forecast {
     /// The node's key, unless an input has yet to be computed.
     pub key: Option<Digest>,
@@ -24,6 +25,8 @@ pub struct Forecast {
     pub causes: Vec<Cause>,
     /// Whether the node will be computed whatever its inputs come out as.
     pub is_certain: bool,
+    /// Whether the node is left out, because a search has not kept its point.
+    pub is_not_chosen: bool,
     /// How long computing the node should take, going by earlier runs.
     pub seconds: Option<f64>,
 }
@@ -47,6 +50,8 @@ pub enum Cause {
     Changed(Change),
     /// The output of this stage, which the node reads, may come out differently.
     Input(String),
+    /// A search has yet to say whether the node is needed.
+    Undecided,
 }
 
 impl fmt::Display for Cause {
@@ -60,6 +65,7 @@ impl fmt::Display for Cause {
             Self::Unwatched(reason) => write!(f, "what it reads is not recorded, since {reason}"),
             Self::Changed(change) => change.fmt(f),
             Self::Input(stage) => write!(f, "if the output of {stage} changes"),
+            Self::Undecided => write!(f, "if its point is kept"),
         }
     }
 }
@@ -68,6 +74,7 @@ impl Forecast {
     /// The word that `pipe plan` shows for the node.
     pub fn status(&self) -> &'static str {
         match (self.causes.is_empty(), self.is_certain) {
+            _ if self.is_not_chosen => "not chosen",
             (true, _) => "cached",
             (false, true) => "will run",
             (false, false) => "may run",
@@ -79,19 +86,43 @@ impl Forecast {
 pub fn forecast(plan: &Plan, store: &Store, options: Options) -> Result<Vec<Forecast>> {
     let session = Session::new(plan, store, options);
     let mut forecasts = Vec::new();
+    let mut choices = Choices::new(plan);
+    let mut admissions = Vec::new();
     for id in plan.ids() {
-        forecasts.push(forecast_node(&session, id, &forecasts)?);
+        admissions.push(choices.admission(id, &admissions));
+        if admissions[id.index()] == Demand::NotChosen {
+            session.set_chosen(id, false);
+            forecasts.push(Forecast::default());
+            continue;
+        }
+        let forecast = forecast_node(&session, id, &forecasts, &admissions)?;
+        if plan[id].chooses()
+            && let Some(result) = forecast.cached.as_ref().filter(|result| result.path.is_some())
+        {
+            choices.add(id, Some(result))?;
+        }
+        forecasts.push(forecast);
     }
-    add_dropped_outputs_and_times(&session, &mut forecasts);
+    let demands = choices.demands();
+    add_dropped_outputs_and_times(&session, &mut forecasts, &demands);
     Ok(forecasts)
 }
 
-/// Looks up one node, given the forecasts of all nodes before it.
-fn forecast_node(session: &Session, id: NodeId, earlier: &[Forecast]) -> Result<Forecast> {
+/// Looks up one node, given the forecasts of all nodes before it, and whether each is admitted.
+fn forecast_node(
+    session: &Session,
+    id: NodeId,
+    earlier: &[Forecast],
+    admissions: &[Demand],
+) -> Result<Forecast> {
     let plan = session.plan;
-    let output_of = |input: NodeId| Some(earlier[input.index()].cached.as_ref()?.output);
+    let output_of = |input: NodeId| {
+        // Only a gathered input can be less sure of being admitted than its reader.
+        let may_be_left_out = admissions[input.index()] < admissions[id.index()];
+        Some(earlier[input.index()].cached.as_ref().filter(|_| !may_be_left_out)?.output)
+    };
     let node = session.identify(id, output_of)?;
-    let pending_inputs = plan[id].input_ids().filter(|&input| output_of(input).is_none());
+    let pending_inputs = session.chosen_inputs(id).filter(|&input| output_of(input).is_none());
     let pending_stages = pending_inputs.map(|input| plan[input].stage()).unique().collect_vec();
     let key = pending_stages.is_empty().then_some(node.key);
     let found = if key.is_some() { session.find(&node)? } else { None };
@@ -108,7 +139,7 @@ fn forecast_node(session: &Session, id: NodeId, earlier: &[Forecast]) -> Result<
         None => explain_miss(session, &node, &pending_stages)?,
     };
     let is_certain = !causes.is_empty() && (key.is_some() || plan[id].always_runs());
-    Ok(Forecast { key, cached, causes, is_certain, seconds: None })
+    Ok(Forecast { key, cached, causes, is_certain, ..Forecast::default() })
 }
 
 /// Whether a run will open a node's output.
@@ -120,13 +151,22 @@ enum OutputNeed {
 }
 
 /// Marks the cached nodes that have to be computed all the same, because their output was dropped
-/// and is needed. It also estimates the time of each node that may be computed.
-fn add_dropped_outputs_and_times(session: &Session, forecasts: &mut [Forecast]) {
+/// and is needed, and the nodes that the `demands` leave out or in doubt. It also estimates the
+/// time of each node that may be computed.
+fn add_dropped_outputs_and_times(
+    session: &Session,
+    forecasts: &mut [Forecast],
+    demands: &[Demand],
+) {
     let plan = session.plan;
     let mut needs = vec![OutputNeed::No; forecasts.len()];
     // A node that is computed needs its inputs' outputs, so the need spreads backwards.
     for id in plan.graph.node_indices().rev() {
         let forecast = &mut forecasts[id.index()];
+        if demands[id.index()] == Demand::NotChosen {
+            *forecast = Forecast { is_not_chosen: true, ..Forecast::default() };
+            continue;
+        }
         let need =
             if session.is_output_required(id) { OutputNeed::Certainly } else { needs[id.index()] };
         let is_dropped = forecast.cached.as_ref().is_some_and(|result| result.path.is_none());
@@ -136,6 +176,10 @@ fn add_dropped_outputs_and_times(session: &Session, forecasts: &mut [Forecast]) 
         }
         if forecast.causes.is_empty() {
             continue;
+        }
+        if demands[id.index()] != Demand::Needed {
+            forecast.causes.push(Cause::Undecided);
+            forecast.is_certain = false;
         }
         forecast.seconds = match &forecast.cached {
             Some(result) => Some(result.seconds),
@@ -163,7 +207,7 @@ pub(super) fn ensure_installed(
         let forecasts = forecast(plan, store, options).unwrap_or_default();
         for (id, forecast) in plan.ids().zip(forecasts) {
             let must_run = forecast.is_certain || (forecast.cached.is_none() && !may_become_hit);
-            if must_run && plan[id].kind().name == kind.name {
+            if must_run && !forecast.is_not_chosen && plan[id].kind().name == kind.name {
                 let message = format!("`{}`: {reason}", plan[id].stage());
                 return Err(plan[id].setting.at.diagnostic(message));
             }

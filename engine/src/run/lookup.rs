@@ -47,7 +47,7 @@ struct HitDetails {
 impl Session<'_> {
     /// Makes the key of a node whose inputs have all ended, and looks it up.
     pub fn look_up(&self, id: NodeId, outcomes: &Outcomes) -> Lookup {
-        if self.plan.before(id).any(|input| outcomes[input].finished().is_none()) {
+        if self.plan.before(id).any(|input| !outcomes[input].is_success()) {
             return Lookup::Ended(Outcome::Skipped);
         }
         catch_panic(|| self.try_look_up(id, outcomes))
@@ -78,10 +78,14 @@ impl Session<'_> {
             }
         }
 
-        // The node has to run. If an input has only its record, both wait for the next pass.
+        // The node has to run. If an input has only its record, both wait for the next pass,
+        // unless the input is one that its reader restores.
         let mut lacks_input = false;
         for input in self.plan[id].input_ids() {
-            if outcomes[input].finished().is_some_and(|finished| finished.path.is_none()) {
+            if let Some(result) = outcomes[input].finished()
+                && result.path.is_none()
+                && !self.is_disposable(input, result)
+            {
                 self.require_output(input);
                 lacks_input = true;
             }

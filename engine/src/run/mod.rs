@@ -3,6 +3,8 @@
 //! `docs/design/scheduler.md` explains the design.
 
 mod debug;
+mod demand;
+mod eviction;
 mod external;
 mod forecast;
 mod history;
@@ -40,7 +42,8 @@ pub fn run(
     let session = Session::new(plan, store, options);
     let mut reported_statuses = vec![None; plan.ids().len()];
     loop {
-        let outcomes = schedule::run_pass(&session, cluster, observer, &mut reported_statuses);
+        let mut outcomes = schedule::run_pass(&session, cluster, observer, &mut reported_statuses);
+        session.account_for_evictions(&mut outcomes);
         if !session.take_request_for_another_pass() {
             return outcomes;
         }

@@ -13,10 +13,12 @@
 //!
 //! `docs/design/scheduler.md` explains the states and the order in which nodes start.
 
+use std::cmp::Reverse;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::Scope;
 use std::time::Duration;
 
+use super::demand::{Choices, Demand};
 use super::lookup::Lookup;
 use super::observer::Observer;
 use super::pool::ResourcePool;
@@ -58,6 +60,9 @@ struct Scheduler<'a, 'plan> {
     /// Each thread that is started gets a clone of this.
     sender: Sender<Message>,
     nodes: NodeStates,
+    choices: Choices<'plan>,
+    /// Whether each node is needed, by its index, given the `choices` so far.
+    demands: Vec<Demand>,
     pool: ResourcePool,
     /// The [`QueuedNode::critical_path`] of every node, by its index. It stays empty until a node
     /// is queued, so that a run with nothing to compute does not read earlier runs' records.
@@ -77,13 +82,17 @@ pub(super) fn run_pass(
 ) -> Outcomes {
     let (sender, messages) = channel();
     let outcomes = Outcomes::pending(session.plan.ids().len());
+    let choices = Choices::new(session.plan);
+    let demands = choices.demands();
     let mut scheduler = Scheduler {
         session,
         outcomes: &outcomes,
         observer,
         cluster,
         sender,
-        nodes: NodeStates::new(session.plan),
+        nodes: NodeStates::new(session.plan, &demands),
+        choices,
+        demands,
         pool: ResourcePool::new(machine(), session.options.jobs),
         critical_paths: Vec::new(),
         reported_statuses,
@@ -114,6 +123,18 @@ impl<'a> Scheduler<'a, '_> {
         for message in messages.try_iter() {
             self.handle(message);
         }
+        self.evict_unused_outputs(scope);
+    }
+
+    /// Evicts the disposable outputs whose readers have all ended, or may never be needed.
+    fn evict_unused_outputs<'scope>(&self, scope: &'scope Scope<'scope, 'a>) {
+        let session = self.session;
+        let is_awaited = |reader: NodeId| {
+            self.demands[reader.index()] == Demand::Needed && !self.nodes.has_ended(reader)
+        };
+        for output in session.evictions.take_unused(|id| session.plan.readers(id).any(is_awaited)) {
+            scope.spawn(move || session.evict(output));
+        }
     }
 
     /// Divides the ready nodes among threads that look them up in the cache.
@@ -122,13 +143,16 @@ impl<'a> Scheduler<'a, '_> {
         let ready = self.nodes.begin_lookups();
         let batch_size = ready.len().div_ceil(machine().cores).max(MIN_LOOKUPS_PER_THREAD);
         for batch in ready.chunks(batch_size) {
-            let batch = batch.to_vec();
+            let batch: Vec<_> = batch.iter().map(|&id| (id, self.demands[id.index()])).collect();
             let sender = self.sender.clone();
             scope.spawn(move || {
+                let look_up = |(id, demand)| match demand {
+                    Demand::Needed => (id, session.look_up(id, outcomes)),
+                    Demand::NotChosen => (id, Lookup::Ended(Outcome::NotChosen)),
+                    Demand::Unknowable | Demand::Undecided => (id, Lookup::Ended(Outcome::Skipped)),
+                };
                 // This leases all the outputs that the batch finds with one write.
-                let lookups = session.store.without_gc(|| {
-                    batch.into_iter().map(|id| (id, session.look_up(id, outcomes))).collect()
-                });
+                let lookups = session.store.without_gc(|| batch.into_iter().map(look_up).collect());
                 sender.send(Message::LookedUp(lookups)).ok();
             });
         }
@@ -156,15 +180,23 @@ impl<'a> Scheduler<'a, '_> {
 
     /// Goes through the local queue, the most urgent first, and starts each node that fits in what
     /// is still free. A node that does not fit holds up no smaller one behind it.
+    ///
+    /// A search's later points are the exception. They wait while a node of an earlier point waits,
+    /// here or for a job, since their outputs would only pile up.
     fn start_queued_nodes<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>) {
         let mut starting = Vec::new();
+        let mut waiting_rank =
+            self.nodes.queued(Executor::Cluster).next().and_then(|queued| queued.search_rank);
         for queued in self.nodes.queued(Executor::Local) {
-            if self.pool.is_exhausted() {
+            let is_held_up = waiting_rank.is_some() && queued.search_rank > waiting_rank;
+            if is_held_up || self.pool.is_exhausted() {
                 break;
             }
             let needs = self.session.plan.needs(queued.node.id);
             if let Some(reservation) = self.pool.reserve(&needs, queued.input_memory) {
                 starting.push((queued.node.id, reservation));
+            } else if queued.search_rank.is_some() {
+                waiting_rank = queued.search_rank;
             }
         }
         let Self { session, outcomes, observer, .. } = *self;
@@ -236,8 +268,12 @@ impl<'a> Scheduler<'a, '_> {
     fn may_release_early(&self, id: NodeId) -> bool {
         let next_in_queue = self.nodes.queued(Executor::Local).next();
         let has_urgent_reader = self.session.plan.readers(id).any(|reader| {
-            next_in_queue
-                .is_none_or(|next| self.critical_paths[reader.index()] > next.critical_path)
+            let rank = self.session.plan[reader].search_rank;
+            let path = self.critical_paths[reader.index()];
+            self.demands[reader.index()] == Demand::Needed
+                && next_in_queue.is_none_or(|next| {
+                    (rank, Reverse(path)) < (next.search_rank, Reverse(next.critical_path))
+                })
         });
         self.nodes.counts().publishing < self.session.options.jobs && !has_urgent_reader
     }
@@ -269,6 +305,7 @@ impl<'a> Scheduler<'a, '_> {
         let queued = QueuedNode {
             node,
             executor: if is_local { Executor::Local } else { Executor::Cluster },
+            search_rank: plan[id].search_rank,
             critical_path: self.critical_paths[id.index()],
             input_memory: bytes_in_memory,
         };
@@ -276,7 +313,15 @@ impl<'a> Scheduler<'a, '_> {
     }
 
     /// Stores a node's outcome, tells the observer, and unblocks the node's readers.
-    fn end(&mut self, id: NodeId, outcome: Outcome) {
+    fn end(&mut self, id: NodeId, mut outcome: Outcome) {
+        if self.session.plan[id].chooses() {
+            if let Err(error) = self.choices.add(id, outcome.finished()) {
+                outcome = Outcome::failure(outcome.key(), error);
+            }
+            self.update_demands();
+        }
+        self.session.set_chosen(id, !matches!(outcome, Outcome::NotChosen));
+        self.session.note_output(id, &outcome);
         let status = outcome.status();
         self.outcomes.set(id, outcome);
         self.transition(id, NodeState::Ended);
@@ -285,7 +330,18 @@ impl<'a> Scheduler<'a, '_> {
             self.observer.ended(id, &self.outcomes[id]);
         }
         for reader in self.session.plan.readers(id) {
-            self.nodes.input_ended(reader);
+            self.nodes.remove_obstacle(reader);
+        }
+    }
+
+    /// Works out the demands after a choice, and unblocks the nodes that it has decided.
+    fn update_demands(&mut self) {
+        let before = std::mem::replace(&mut self.demands, self.choices.demands());
+        for id in self.session.plan.ids() {
+            let is_undecided = |demands: &[Demand]| demands[id.index()] == Demand::Undecided;
+            if is_undecided(&before) && !is_undecided(&self.demands) {
+                self.nodes.remove_obstacle(id);
+            }
         }
     }
 }

@@ -13,6 +13,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::eviction::Evictions;
 use super::external::{ExternalInputs, ProbeResult};
 use super::history::History;
 use crate::memo::Memo;
@@ -44,6 +45,9 @@ pub(super) struct Session<'a> {
     pub verified: Memo<Digest, bool>,
     /// The index for `--accept-old-code`. It is built on first use, since that reads every record.
     pub old_code_index: Memo<(), Arc<OldCodeIndex>>,
+    pub evictions: Evictions,
+    /// For each node, by its index, whether the nodes that gather it are to do without it.
+    not_chosen: Vec<AtomicBool>,
     /// For each node, by its index, whether its output is needed and not just its record.
     output_required: Vec<AtomicBool>,
     another_pass_requested: AtomicBool,
@@ -78,8 +82,9 @@ pub(super) struct UserProgram {
 
 impl<'a> Session<'a> {
     pub fn new(plan: &'a Plan, store: &'a Store, options: Options) -> Self {
-        let is_read_by_caller =
-            |id| plan.is_target(id) || options.read.contains(&plan[id].output());
+        let is_required = |id| {
+            plan.is_target(id) || plan[id].chooses() || options.read.contains(&plan[id].output())
+        };
         Self {
             plan,
             store,
@@ -87,7 +92,9 @@ impl<'a> Session<'a> {
             external: ExternalInputs::default(),
             verified: Memo::default(),
             old_code_index: Memo::default(),
-            output_required: plan.ids().map(|id| AtomicBool::new(is_read_by_caller(id))).collect(),
+            evictions: Evictions::default(),
+            not_chosen: plan.ids().map(|_| AtomicBool::new(false)).collect(),
+            output_required: plan.ids().map(|id| AtomicBool::new(is_required(id))).collect(),
             another_pass_requested: AtomicBool::new(false),
             attempts: Mutex::default(),
             history: OnceLock::new(),
@@ -120,8 +127,34 @@ impl<'a> Session<'a> {
     pub fn remember_attempt(&self, node: &KeyedNode, outcome: &Outcome) {
         if matches!(outcome, Outcome::Ran(_) | Outcome::Failed { .. }) {
             let attempt = Attempt { id: node.id, outcome: outcome.clone() };
-            self.attempts.lock().entry(node.key).or_default().push(attempt);
+            // A node that is restored has several attempts, of which the latest counts.
+            self.attempts.lock().entry(node.key).or_default().insert(0, attempt);
         }
+    }
+
+    /// Lets the next pass compute `key` again.
+    pub fn forget_attempts(&self, key: Digest) {
+        self.attempts.lock().remove(&key);
+    }
+
+    /// Notes whether a node is chosen. That must be known before any of its readers is keyed.
+    pub fn set_chosen(&self, id: NodeId, is_chosen: bool) {
+        self.not_chosen[id.index()].store(!is_chosen, Relaxed);
+    }
+
+    /// Whether the nodes that gather the node `id` get it.
+    pub fn is_chosen(&self, id: NodeId) -> bool {
+        !self.not_chosen[id.index()].load(Relaxed)
+    }
+
+    /// Iterates over a node's inputs, without the gathered ones that were not chosen.
+    pub fn chosen_inputs(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        self.plan[id].input_ids().filter(|&input| self.is_chosen(input))
+    }
+
+    /// A node's parameters, with each chosen input replaced by what `describe` says of it.
+    pub fn params_with_inputs(&self, id: NodeId, describe: impl Fn(NodeId) -> Value) -> Value {
+        self.plan.params_with_inputs(id, |input| self.is_chosen(input), describe)
     }
 
     /// Whether the node's output is needed, so that a record without its blob is no cache hit.
@@ -150,7 +183,7 @@ impl<'a> Session<'a> {
         output_of: impl Fn(NodeId) -> Option<Digest>,
     ) -> Result<KeyedNode> {
         let setting = self.plan.program_setting(id);
-        let mut params = self.plan.params_with_inputs(id, |input| json!(output_of(input)));
+        let mut params = self.params_with_inputs(id, |input| json!(output_of(input)));
         let mut files = Vec::new();
         let mut program = None;
         if let Some(tracking) = &setting.properties.reading {
@@ -214,8 +247,8 @@ impl<'a> Session<'a> {
         let describe = |input| (folder_of(input), plan[input].output().to_owned());
         Work {
             identity: node.identity.clone(),
-            inputs: plan[id].input_ids().map(describe).collect(),
-            params: plan.params_with_inputs(id, |input| json!(folder_of(input).to_string_lossy())),
+            inputs: self.chosen_inputs(id).map(describe).collect(),
+            params: self.params_with_inputs(id, |input| json!(folder_of(input).to_string_lossy())),
             folder: plan.program_setting(id).folder().to_owned(),
             declared: node.program.as_ref().map(|program| program.declared.clone()),
         }

@@ -13,14 +13,17 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use super::demand::Demand;
 use super::pool::Reservation;
 use super::session::KeyedNode;
+use crate::plan::SearchRank;
 use crate::{Digest, NodeId, Plan};
 
 /// Where one node stands. Each variant says what is already true.
 pub(super) enum NodeState {
-    /// At least one input, or node named in `after`, has not ended.
-    Blocked { unended_inputs: usize },
+    /// The node has `obstacles` left: each input, or node named in `after` or `at`, that has not
+    /// ended, and one more while it is undecided whether the node is needed.
+    Blocked { obstacles: usize },
     /// Every input has ended, so the node's key can be made. No thread is doing that yet.
     Ready,
     /// A thread is making the node's key and looking it up in the cache.
@@ -51,8 +54,10 @@ pub(super) enum NodeState {
 pub(super) struct QueuedNode {
     pub node: Box<KeyedNode>,
     pub executor: Executor,
+    /// The node's place in a search. Nodes without one go first, and then the earliest place.
+    pub search_rank: Option<SearchRank>,
     /// The expected time of the node and of the longest chain of readers after it. The node with
-    /// the longest goes first.
+    /// the longest goes first among those of its `search_rank`.
     pub critical_path: Duration,
     /// The bytes of input that the node is expected to hold in memory.
     pub input_memory: u64,
@@ -65,8 +70,22 @@ pub(super) enum Executor {
     Cluster,
 }
 
-/// Queued nodes, sorted by the longest critical path and then by the order of the plan.
-type Queue = BTreeSet<(Reverse<Duration>, NodeId)>;
+/// Where a queued node stands. The least goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct QueuePosition {
+    search_rank: Option<SearchRank>,
+    critical_path: Reverse<Duration>,
+    id: NodeId,
+}
+
+impl QueuedNode {
+    fn position(&self) -> QueuePosition {
+        let critical_path = Reverse(self.critical_path);
+        QueuePosition { search_rank: self.search_rank, critical_path, id: self.node.id }
+    }
+}
+
+type Queue = BTreeSet<QueuePosition>;
 
 /// The state of every node.
 ///
@@ -108,13 +127,14 @@ impl StateCounts {
 }
 
 impl NodeStates {
-    /// Starts a pass: the nodes without inputs are ready, and all others are blocked.
-    pub fn new(plan: &Plan) -> Self {
+    /// Starts a pass: the nodes without obstacles are ready, and all others are blocked.
+    pub fn new(plan: &Plan, demands: &[Demand]) -> Self {
         let mut nodes = Self::default();
         for id in plan.ids() {
-            let unended_inputs = plan.before(id).count();
-            nodes.states.push(NodeState::Blocked { unended_inputs });
-            if unended_inputs == 0 {
+            let is_undecided = demands[id.index()] == Demand::Undecided;
+            let obstacles = plan.before(id).count() + usize::from(is_undecided);
+            nodes.states.push(NodeState::Blocked { obstacles });
+            if obstacles == 0 {
                 nodes.set(id, NodeState::Ready);
             }
         }
@@ -144,7 +164,7 @@ impl NodeStates {
             }
             NodeState::Queued(queued) => {
                 self.keys_in_progress.insert(queued.node.key, Vec::new());
-                self.queue_mut(queued.executor).insert((Reverse(queued.critical_path), id));
+                self.queue_mut(queued.executor).insert(queued.position());
             }
             _ => {}
         }
@@ -154,20 +174,24 @@ impl NodeStates {
             *count -= 1;
         }
         if let NodeState::Queued(queued) = &old {
-            self.queue_mut(queued.executor).remove(&(Reverse(queued.critical_path), id));
+            self.queue_mut(queued.executor).remove(&queued.position());
         }
         old
     }
 
-    /// Notes that one input of a blocked node has ended. The last one makes the node ready.
-    pub fn input_ended(&mut self, reader: NodeId) {
-        let NodeState::Blocked { unended_inputs } = &mut self.states[reader.index()] else {
-            unreachable!("a node is blocked until all its inputs have ended");
+    /// Removes one obstacle of a blocked node. The last one makes the node ready.
+    pub fn remove_obstacle(&mut self, id: NodeId) {
+        let NodeState::Blocked { obstacles } = &mut self.states[id.index()] else {
+            unreachable!("a node is blocked until all its obstacles are gone");
         };
-        *unended_inputs -= 1;
-        if *unended_inputs == 0 {
-            self.set(reader, NodeState::Ready);
+        *obstacles -= 1;
+        if *obstacles == 0 {
+            self.set(id, NodeState::Ready);
         }
+    }
+
+    pub fn has_ended(&self, id: NodeId) -> bool {
+        matches!(self.states[id.index()], NodeState::Ended)
     }
 
     /// Moves all ready nodes to [`NodeState::LookingUp`], and returns them.
@@ -198,7 +222,7 @@ impl NodeStates {
             Executor::Local => &self.local_queue,
             Executor::Cluster => &self.cluster_queue,
         };
-        queue.iter().map(|(_, id)| match &self.states[id.index()] {
+        queue.iter().map(|position| match &self.states[position.id.index()] {
             NodeState::Queued(queued) => queued,
             _ => unreachable!("a queue holds only queued nodes"),
         })

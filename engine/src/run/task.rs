@@ -6,6 +6,7 @@
 use anyhow::{Result, bail, ensure};
 use pipe_cache::{BlobState, Claim, Record, Snapshot};
 
+use super::eviction::InUse;
 use super::lookup::CachedResult;
 use super::observer::Observer;
 use super::session::{KeyedNode, Session};
@@ -28,6 +29,7 @@ impl Task<'_, '_> {
     ///
     /// `on_computed` is called when the stage has succeeded, and only publishing is left.
     pub fn run_here(&self, gpus: &[String], on_computed: &dyn Fn()) -> Option<Outcome> {
+        let _in_use = self.use_inputs();
         let claim_and_compute = || match self.session.store.claim(self.node.key)? {
             Some(claim) => self.compute(claim, gpus, on_computed).map(Some),
             None => Ok(None),
@@ -39,7 +41,60 @@ impl Task<'_, '_> {
     /// Has a job on the `cluster` compute the node, and waits for that job. The node is expected to
     /// hold `input_memory` bytes of input in memory.
     pub fn run_on_cluster(&self, cluster: &Cluster, input_memory: u64) -> Outcome {
+        let _in_use = self.use_inputs();
         self.conclude(catch_panic(|| self.submit(cluster, input_memory)))
+    }
+
+    fn use_inputs(&self) -> InUse<'_> {
+        let outputs = self.inputs().map(|(_, result)| result.output);
+        self.session.evictions.use_outputs(outputs.collect())
+    }
+
+    /// Computes each input again whose output was evicted, by calling `run` with its task. Returns
+    /// whether all inputs are then in the cache.
+    ///
+    /// If not, the next pass computes the missing one in its own right. That also happens if an
+    /// input comes out differently, since all that was keyed by its old output must be keyed anew.
+    fn restore_inputs(&self, run: impl Fn(&Task) -> Result<Outcome>) -> Result<bool> {
+        let Self { session, outcomes, .. } = *self;
+        for (input, result) in self.inputs() {
+            let is_restorable = session.is_disposable(input, result)
+                || session.evictions.was_evicted(result.output);
+            if (result.path.is_some() && !is_restorable)
+                || session.store.blob(result.output).exists()
+            {
+                continue;
+            }
+            if !is_restorable {
+                session.require_output(input);
+                return Ok(false);
+            }
+            let node = session.identify(input, |id| Some(outcomes[id].finished()?.output))?;
+            let outcome = run(&Task { node: &node, ..*self })?;
+            if !matches!(outcome, Outcome::Cached(_) | Outcome::Skipped) {
+                self.observer.ended(input, &outcome);
+            }
+            if let Some(error) = outcome.error() {
+                bail!("{} could not be computed again: {error}", session.plan.name(input));
+            }
+            let Some(again) = outcome.finished() else { return Ok(false) };
+            if again.output != result.output {
+                session.require_output(input);
+                return Ok(false);
+            }
+            session.note_restored(input, &outcome);
+        }
+        Ok(true)
+    }
+
+    /// Computes the node on this machine, or waits for whoever has claimed its key.
+    fn run_here_or_wait(&self) -> Result<Outcome> {
+        loop {
+            match self.run_here(&[], &|| ()) {
+                Some(outcome) => return Ok(outcome),
+                None => self.session.store.wait_for(self.node.key)?,
+            }
+        }
     }
 
     /// Turns an error into a failed outcome, and has the session remember the attempt.
@@ -65,7 +120,9 @@ impl Task<'_, '_> {
         }
         let needed_memory = plan[id].setting.properties.needs.memory;
         machine().ensure_memory(needed_memory as f64, MACHINE_TOO_SMALL)?;
-        if !self.verify_cached_inputs()? {
+        if !self.restore_inputs(|input| input.run_here_or_wait())?
+            || !self.verify_cached_inputs()?
+        {
             return Ok(Outcome::Skipped);
         }
         self.ensure_inputs_unchanged()?;
@@ -84,6 +141,20 @@ impl Task<'_, '_> {
     fn submit(&self, cluster: &Cluster, input_memory: u64) -> Result<Outcome> {
         let Session { plan, store, .. } = self.session;
         let KeyedNode { id, key, .. } = *self.node;
+        let restore = |input: &Task| {
+            // Readers of one input take turns, and the later ones find its output.
+            let turn = self.session.evictions.turn_to_restore(input.node.key);
+            let _turn = turn.lock();
+            Ok(match self.session.find(input.node)? {
+                Some(found) if found.blob == BlobState::Whole => {
+                    Outcome::Cached(found.finished.into())
+                }
+                _ => input.run_on_cluster(cluster, input.input_bytes()),
+            })
+        };
+        if !self.restore_inputs(restore)? {
+            return Ok(Outcome::Skipped);
+        }
         let previous = store.record::<Details>(key)?;
         let order = Order {
             key,
@@ -106,6 +177,11 @@ impl Task<'_, '_> {
     fn inputs(&self) -> impl Iterator<Item = (NodeId, &Finished)> {
         let inputs = self.session.plan[self.node.id].input_ids();
         inputs.filter_map(|input| Some((input, self.outcomes[input].finished()?)))
+    }
+
+    /// The total size of the node's inputs.
+    fn input_bytes(&self) -> u64 {
+        self.inputs().map(|(_, result)| result.files.bytes()).sum()
     }
 
     /// Reads each input that came from the cache in full, once in a run, since a failing disk

@@ -213,7 +213,7 @@ impl Predictions {
         let Some(parts) = header.info.parts else {
             return writer.write_in_order(rows);
         };
-        // A split of joined queries has only test rows, so each run of `parts` rows is one query.
+        // A split of joined queries predicts them whole, so each run of `parts` rows is one query.
         let decoy = header.info.classes.get_index_of(&Some(DECOY.into()));
         let queries = std::iter::from_fn(|| {
             let query: Result<Vec<_>> = rows.by_ref().take(parts).collect();

@@ -46,13 +46,14 @@ pub struct Split {
     pub problems: Vec<Problem>,
     /// The users whose exposure is measured. Empty unless the samples are queries.
     pub subjects: Vec<Subject>,
-    /// Set if an obfuscator joined each query with its decoys by OR. The test rows then come in
-    /// runs of this many, which were sent as one query and of which exactly one is real.
+    /// Set if an obfuscator joined each query with its decoys by OR. The validation and test
+    /// rows then come in runs of this many, which were sent as one query and of which exactly one is real.
     pub parts: Option<usize>,
 }
 
 impl Artifact for Split {
     const NAME: &str = "split";
+    const HOLDS_OUT: bool = true;
 
     fn open(folder: &Path) -> Result<Self> {
         let (samples, PlainHeader { synthetic }) = TableReader::open(&folder.join(SAMPLES_FILE))?;

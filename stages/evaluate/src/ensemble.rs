@@ -11,7 +11,7 @@ use pipe_data::{
     Class, Metrics, PROBABILITIES, Prediction, PredictionRow, Predictions, Role, SCORED_CLASSES,
     TieBreaker,
 };
-use pipe_engine::{Input, Invalid, Job, Stage, StageProperties};
+use pipe_engine::{Input, Invalid, Job, Reply, Stage, StageProperties};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,7 @@ impl Stage for Ensemble {
         StageProperties {
             quick: true,
             request: Some(PROBABILITIES),
+            reply: Reply::PassedOn,
             ..StageProperties::of::<Self>()
         }
     }

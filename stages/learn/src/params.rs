@@ -15,8 +15,8 @@ pub struct CommonParams {
     pub features: Input<Features>,
     #[serde(flatten)]
     pub fitting: FitParams,
-    /// Whether to predict the validation rows, as `target_fpr` and `fit_weights` require.
-    /// Otherwise the model trains on them too.
+    /// Whether to predict the validation rows, as `target_fpr`, `fit_weights` and a metric of
+    /// those rows require. Otherwise the model trains on them too.
     #[serde(default)]
     pub validate: bool,
     /// A named set of defaults. A parameter that is given wins over its preset.

@@ -166,5 +166,29 @@ const DEFINITIONS: &[(&str, &str)] = &[
 /// Returns the definition of a metric. Names match by their start, because a metric with a suffix
 /// is the same quantity for a part of the data or at a target rate.
 pub fn definition(metric: &str) -> Option<&'static str> {
+    if metric.starts_with("validation_") {
+        return Some(
+            "The same measure on the validation rows. A setting that was chosen on it tends to do \
+             worse on the test rows.",
+        );
+    }
     DEFINITIONS.iter().find(|(prefix, _)| metric.starts_with(prefix)).map(|(_, text)| *text)
+}
+
+/// The names of published defenses, whose usual labels are the same in lower case.
+const DEFENSES: [&str; 9] = [
+    "BuFLO",
+    "DynaFlow",
+    "FRONT",
+    "Interspace",
+    "Palette",
+    "RegulaTor",
+    "Tamaraw",
+    "TrafficSliver",
+    "WTF-PAD",
+];
+
+/// Returns a defense's usual label as papers spell it, and any other label as it is.
+pub fn spelled_as_in_papers(label: &str) -> &str {
+    DEFENSES.into_iter().find(|name| name.eq_ignore_ascii_case(label)).unwrap_or(label)
 }

@@ -13,6 +13,8 @@ mod chart;
 mod contents;
 mod format;
 mod frame;
+mod frontier;
+mod gather;
 mod glossary;
 mod measurement;
 mod node;
@@ -21,6 +23,7 @@ mod seeds;
 mod stage;
 mod statistics;
 mod table;
+mod trade_off;
 
 use pipe_engine::{Kind, Stage};
 
@@ -32,5 +35,5 @@ pub const KIND: &str = stage::Report::KIND;
 
 /// Returns the stage kinds of this crate.
 pub fn kinds() -> Vec<Kind> {
-    vec![Kind::of::<stage::Report>()]
+    vec![Kind::of::<frontier::Pareto>(), Kind::of::<stage::Report>()]
 }

@@ -9,6 +9,8 @@ use indexmap::IndexMap;
 use pipe_data::{Metric, Metrics, THRESHOLD};
 use serde_json::Value;
 
+use crate::frontier::Frontier;
+
 /// A node's label on each of its axes, such as `defense` → `tamaraw`.
 pub type Labels = IndexMap<String, String>;
 
@@ -22,6 +24,17 @@ pub struct NodeResults {
     pub stage_index: usize,
     pub labels: Labels,
     pub metrics: Metrics,
+    pub origin: Origin,
+}
+
+/// What a [`NodeResults`] stands for.
+pub enum Origin {
+    /// A node that has measured something.
+    Node,
+    /// A `pareto` node. It has no metrics of its own, and its kept points follow it.
+    Pareto(Box<Frontier>),
+    /// One point that a `pareto` node has kept.
+    KeptPoint,
 }
 
 impl NodeResults {

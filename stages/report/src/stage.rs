@@ -1,18 +1,18 @@
 //! The `report` stage.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 use pipe_data::Metrics;
 use pipe_engine::{Gathered, Invalid, Job, Stage};
-use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use crate::chart::{Plot, build_charts, pick_charts};
+use crate::chart::{Plot, build_charts};
 use crate::contents::ReportContents;
-use crate::node::{NodeResults, Sweeps};
-use crate::table::{CustomTable, detail_table};
+use crate::gather::read_gathered;
+use crate::node::{Origin, Sweeps};
+use crate::table::{Budget, CustomTable, detail_table};
 
 /// Sets the results of all its inputs' nodes side by side. A run computes the reports, and what
 /// they need, unless the command line names other stages.
@@ -34,6 +34,12 @@ pub struct Report {
     /// `bands`.
     #[serde(default)]
     details: Vec<String>,
+    /// The budgets for a frontier's table of best settings, each with the highest value allowed of
+    /// some costs, such as `{ data_overhead = 0.5 }`. By default a few round ones bound all its
+    /// costs alike.
+    #[serde(default)]
+    #[schemars(extend("x-added" = [[]]))]
+    budgets: Vec<Budget>,
     /// Paragraphs of text to show below the headline table.
     #[serde(default)]
     notes: Vec<String>,
@@ -56,8 +62,13 @@ impl Stage for Report {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let nodes = self.read_results()?;
-        let mut contents = ReportContents::headline_only(&nodes);
+        let nodes = read_gathered(&self.results)?;
+        for cost in self.budgets.iter().flat_map(Budget::keys) {
+            let mut kept = nodes.iter().filter(|node| matches!(node.origin, Origin::KeptPoint));
+            let is_measured = kept.any(|point| point.metric(cost).is_some());
+            ensure!(is_measured, "`budgets` names `{cost}`, which no `pareto` in `results` has");
+        }
+        let mut contents = ReportContents::opening(&nodes, &self.budgets);
         contents.training_times = self.training_times;
 
         // A table or plot that does not fit the results is only a warning: `--set` may have fixed
@@ -79,25 +90,13 @@ impl Stage for Report {
             }
         }
         if self.pick_figures {
-            let mut picked = pick_charts(&nodes, &self.sweeps);
+            let mut picked = contents.standard_charts(&nodes, &self.sweeps);
             picked.retain(|chart| !contents.charts.iter().any(|custom| custom.covers(chart)));
             contents.charts.extend(picked);
+        } else {
+            contents.trade_offs.clear();
         }
         contents.notes.extend(self.notes.clone());
         contents.write(job)
-    }
-}
-
-impl Report {
-    /// Reads the metrics of every node of `results`, stage by stage.
-    fn read_results(&self) -> Result<Vec<NodeResults>> {
-        let mut inputs = Vec::new();
-        for (stage_index, stage) in self.results.iter().enumerate() {
-            inputs.extend(stage.nodes().iter().map(|node| (stage_index, node)));
-        }
-        let opened = inputs.into_par_iter().map(|(stage_index, (labels, metrics))| {
-            Ok(NodeResults { stage_index, labels: labels.clone(), metrics: metrics.open()? })
-        });
-        opened.collect()
     }
 }

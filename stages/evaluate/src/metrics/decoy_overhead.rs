@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use pipe_data::{Metric, Metrics, Queries, Timestamp};
-use pipe_engine::{Input, Job, Stage};
+use pipe_engine::{Input, Job, Stage, StageProperties};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,10 @@ pub struct DecoyOverhead {
 impl Stage for DecoyOverhead {
     const KIND: &str = "metrics.decoy-overhead";
     type Output = Metrics;
+
+    fn properties(&self) -> StageProperties {
+        StageProperties { may_guide_choice: true, ..StageProperties::of::<Self>() }
+    }
 
     fn run(&self, job: &Job) -> Result<()> {
         let queries = self.queries.open()?;

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use pipe_data::{Cell, Metric, Metrics, Traces, quantile};
-use pipe_engine::{Input, Job, Stage};
+use pipe_engine::{Input, Job, Stage, StageProperties};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,10 @@ pub struct Overhead {
 impl Stage for Overhead {
     const KIND: &str = "metrics.overhead";
     type Output = Metrics;
+
+    fn properties(&self) -> StageProperties {
+        StageProperties { may_guide_choice: true, ..StageProperties::of::<Self>() }
+    }
 
     fn run(&self, job: &Job) -> Result<()> {
         let (original, defended) = (self.original.open()?, self.defended.open()?);

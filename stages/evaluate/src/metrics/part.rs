@@ -6,10 +6,14 @@
 
 use anyhow::{Result, ensure};
 use pipe_data::{Metrics, Predictions, Role, THRESHOLD};
-use pipe_engine::{Input, Job, Stage, StageProperties};
+use pipe_engine::{Input, Job, Request, Stage, StageProperties};
 use rustc_hash::FxHashSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+/// Keeps a learner from training on the validation rows, which it otherwise does.
+const VALIDATION: Request =
+    Request { flag: "validate", need: "predictions for validation rows", refusal: None };
 
 /// The parameter that every metric of predictions has.
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +46,12 @@ impl MeasuredPart {
 
     /// The properties of the stage `S` when it measures this part.
     pub fn properties<S: Stage>(self) -> StageProperties {
-        StageProperties::of::<S>()
+        let is_validation = self.part == Part::Validation;
+        StageProperties {
+            may_guide_choice: is_validation,
+            prerequisite: is_validation.then_some(VALIDATION),
+            ..StageProperties::of::<S>()
+        }
     }
 
     /// Opens the predictions of `input`, so that they measure this part.

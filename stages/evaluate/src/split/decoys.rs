@@ -26,6 +26,11 @@ pub struct Decoys {
     #[serde(default)]
     #[schemars(range(min = 0, max = 36_500))]
     gap_days: f64,
+    /// The number of days from the obfuscator's start whose queries and decoys are validation rows,
+    /// and not tested. A search of the obfuscator's settings chooses on them.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 36_500), extend("x-added" = [0.0]))]
+    validation_days: f64,
 }
 
 #[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,6 +67,16 @@ impl Stage for Decoys {
                     subjects.push(Subject { class: Some(REAL.into()), ..subject });
                 }
             }
+        }
+        if self.validation_days > 0.0 {
+            let test_start = start.after_days(self.validation_days);
+            for problem in &mut problems {
+                // The parts of a joined query have one time, and so stay together.
+                let is_early = |row: &mut u32| queries.time(*row as usize) < test_start;
+                problem.validation = problem.test.extract_if(.., is_early).collect();
+            }
+            let has_test_rows = problems.iter().any(|problem| !problem.test.is_empty());
+            ensure!(has_test_rows, "`validation_days` leaves no query to test");
         }
         let parts = queries.log.joined.map(|joined| joined.parts);
         write_split(job, Split { samples: queries.samples, problems, subjects, parts })

@@ -32,11 +32,17 @@ pub struct Periods {
     /// gap grows.
     #[schemars(range(min = 0, max = 36_500), extend("x-added" = [null]))]
     history_days: Option<f64>,
+    /// The number of days at the end of the history that are validation rows.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 36_500), extend("x-added" = [0.0]))]
+    validation_days: f64,
 }
 
 /// The rows of one user in each period.
 pub struct UserRows {
     pub history: Range<u32>,
+    /// The rows at the end of `history` that are for validation.
+    pub validation: Range<u32>,
     pub test: Range<u32>,
 }
 
@@ -49,6 +55,7 @@ impl Periods {
             test_until: None,
             gap_days,
             history_days: None,
+            validation_days: 0.0,
         }
     }
 
@@ -69,8 +76,17 @@ impl Periods {
         };
         let test_start = self.test_start(queries, user).unwrap_or(Timestamp::LAST);
         let history_end = test_start.after_days(-self.gap_days);
+        let history = rows_between(self.history_start(test_start), history_end);
+        let mut validation = history.end..history.end;
+        // A user with nothing to test has no end of the history to count back from.
+        if self.validation_days > 0.0 && test_start < Timestamp::LAST {
+            let last_days =
+                rows_between(history_end.after_days(-self.validation_days), history_end);
+            validation.start = last_days.start.max(history.start);
+        }
         UserRows {
-            history: rows_between(self.history_start(test_start), history_end),
+            history,
+            validation,
             test: rows_between(test_start, self.test_until.unwrap_or(Timestamp::LAST)),
         }
     }
@@ -114,8 +130,9 @@ impl Periods {
     ) -> Problem {
         let mut problem = Problem::default();
         for user in users {
-            let UserRows { history, test } = self.rows_of(queries, user);
-            problem.train.extend(history);
+            let UserRows { history, validation, test } = self.rows_of(queries, user);
+            problem.train.extend(history.start..validation.start);
+            problem.validation.extend(validation);
             problem.test.extend(test);
         }
         problem

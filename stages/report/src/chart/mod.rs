@@ -19,6 +19,9 @@ mod strips;
 
 pub use build::build_charts;
 pub use draw::{draw_svg, svg_to_pdf};
-pub use model::Chart;
+pub use font::{fit_text, font, text_width};
+pub use model::{Chart, ChartAxis, MAX_SERIES};
+pub use pen::{Canvas, Pen, Pixel};
 pub use pick::pick_charts;
 pub use plot::Plot;
+pub use scale::Scale;

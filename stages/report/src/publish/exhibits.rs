@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use super::files::Files;
 use crate::chart::{Chart, draw_svg, svg_to_pdf};
 use crate::table::ResultTable;
+use crate::trade_off::{TradeOff, draw_trade_off};
 
 /// In LaTeX, a table with more columns than this spans both columns of the page.
 const MAX_NARROW_COLUMNS: usize = 4;
@@ -110,16 +111,49 @@ fn escape_latex(text: &str) -> String {
 
 /// Returns each chart as a PDF file, an SVG file, and a CSV file of its points.
 pub fn chart_files(charts: &[Chart], stamp: Option<&str>) -> Result<Files> {
-    let files_of = |chart: &Chart| {
-        let svg = draw_svg(chart, stamp)?;
-        Ok([
-            (format!("{}.pdf", chart.name), svg_to_pdf(&svg)?),
-            (format!("{}.svg", chart.name), svg.into()),
-            (format!("{}.csv", chart.name), points_csv(chart)?),
-        ])
-    };
+    let files_of =
+        |chart: &Chart| figure_files(&chart.name, draw_svg(chart, stamp)?, points_csv(chart)?);
     let files_by_chart: Vec<_> = charts.par_iter().map(files_of).collect::<Result<_>>()?;
     Ok(files_by_chart.into_iter().flatten().collect())
+}
+
+/// Returns each figure of a search as a PDF file, an SVG file, and a CSV file of its settings.
+pub fn trade_off_files(figures: &[TradeOff], stamp: Option<&str>) -> Result<Files> {
+    let mut files = Files::new();
+    for figure in figures {
+        files.extend(figure_files(
+            &figure.name,
+            draw_trade_off(figure, stamp)?,
+            settings_csv(figure)?,
+        )?);
+    }
+    Ok(files)
+}
+
+fn figure_files(name: &str, svg: String, csv: Vec<u8>) -> Result<[(String, Vec<u8>); 3]> {
+    Ok([
+        (format!("{name}.pdf"), svg_to_pdf(&svg)?),
+        (format!("{name}.svg"), svg.into()),
+        (format!("{name}.csv"), csv),
+    ])
+}
+
+/// Lists each setting once for each panel.
+fn settings_csv(figure: &TradeOff) -> Result<Vec<u8>> {
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record(["panel", "series", "point", "attack", "on_line", "x", "y", "low", "high"])?;
+    for (panel, cost) in figure.costs.iter().enumerate() {
+        for curve in &figure.curves {
+            for setting in &curve.settings {
+                let names = [&cost.label, &curve.label, &setting.name, &setting.attack];
+                let names = names.map(|name| spreadsheet_text(name));
+                let (low, high) = setting.interval.map(|[low, high]| (low, high)).unzip();
+                let (x, is_on_line) = (setting.costs[panel], setting.is_on_line[panel]);
+                csv.serialize((names, is_on_line, x, setting.y, low, high))?;
+            }
+        }
+    }
+    Ok(csv.into_inner()?)
 }
 
 fn points_csv(chart: &Chart) -> Result<Vec<u8>> {

@@ -17,6 +17,7 @@ use crate::glossary;
 use crate::measurement::{Measurement, Replicates};
 use crate::stage::Report;
 use crate::table::ResultTable;
+use crate::trade_off::TradeOff;
 
 /// The most nodes, and the most rows of a table, that the page lists. Other files have them all.
 const MAX_ROWS: usize = 1000;
@@ -31,6 +32,7 @@ pub struct Page<'a> {
     pub results: &'a NamedResults<'a>,
     pub tables: &'a [ResultTable],
     pub charts: &'a [Chart],
+    pub trade_offs: &'a [TradeOff],
     pub remarks: &'a [Remark],
     /// The run's other files, from which the page embeds the charts' SVG.
     pub files: &'a Files,
@@ -53,7 +55,7 @@ impl Page<'_> {
             title => record.title.as_ref().unwrap_or(&record.name),
             tables => self.tables.iter().map(|table| table_context(table, None)).collect_vec(),
             remarks => self.remarks,
-            charts => self.charts.iter().map(|chart| self.chart_context(chart)).collect_vec(),
+            charts => self.figures(),
             command => record.command_line(),
             id => record.id,
             pipe => record.pipe,
@@ -73,11 +75,21 @@ impl Page<'_> {
         Ok(Environment::new().render_named_str("report.html", template, variables)?)
     }
 
-    fn chart_context(&self, chart: &Chart) -> Value {
-        let svg = String::from_utf8_lossy(&self.files[&format!("{}.svg", chart.name)]);
-        // The plotting library has escaped the text within the SVG.
-        let svg = Value::from_safe_string(svg.into_owned());
-        context! { svg, name => chart.name, title => chart.title, notes => chart.notes }
+    fn figures(&self) -> Vec<Value> {
+        let figure = |name: &str, title: &str, notes: &[String], is_wide: bool| {
+            let svg = String::from_utf8_lossy(&self.files[&format!("{name}.svg")]);
+            // The plotting library has escaped the text within the SVG.
+            let svg = Value::from_safe_string(svg.into_owned());
+            context! { svg, name, title, notes, is_wide }
+        };
+        let mut figures = Vec::new();
+        for TradeOff { name, title, notes, costs, .. } in self.trade_offs {
+            figures.push(figure(name, title, notes, costs.len() > 1));
+        }
+        for Chart { name, title, notes, .. } in self.charts {
+            figures.push(figure(name, title, notes, false));
+        }
+        figures
     }
 
     /// Lists each parameter that is not at its default, with the values that it has.

@@ -18,7 +18,9 @@ use super::times::training_times;
 use super::{csv_files, exhibits};
 use crate::chart::Chart;
 use crate::contents::ReportContents;
+use crate::node::Origin;
 use crate::table::{ResultTable, headline_table};
+use crate::trade_off::TradeOff;
 
 /// The warning that goes into each table and figure of simulated data, since any of them may be
 /// pasted somewhere without the rest of the report.
@@ -38,6 +40,7 @@ pub struct Publication<'a> {
     results: NamedResults<'a>,
     tables: Vec<ResultTable>,
     charts: Vec<Chart>,
+    trade_offs: Vec<TradeOff>,
     remarks: Vec<Remark>,
     has_training_times: bool,
     /// The files are made on first use, because a run that changes nothing does not need them.
@@ -66,6 +69,7 @@ impl<'a> Publication<'a> {
         let has_training_times = reports.iter().any(|report| report.contents.training_times);
 
         let (mut tables, mut charts, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut trade_offs = Vec::new();
         let mut file_stems = FileStems::default();
         let has_several_reports = reports.len() > 1;
         for GatheredReport { name, inputs, mut contents } in reports {
@@ -85,6 +89,10 @@ impl<'a> Publication<'a> {
                     tables.push(table);
                 }
             }
+            for mut figure in contents.trade_offs {
+                figure.name = file_stems.reserve(&format!("figure {report_name} {}", figure.name));
+                trade_offs.push(figure);
+            }
             for mut chart in contents.charts {
                 chart.add_stage_names(&stage_names);
                 chart.name = file_stems.reserve(&format!("figure {report_name} {}", chart.name));
@@ -102,6 +110,7 @@ impl<'a> Publication<'a> {
             results,
             tables,
             charts,
+            trade_offs,
             has_training_times,
             files: OnceCell::new(),
         })
@@ -158,11 +167,12 @@ impl<'a> Publication<'a> {
 
     /// Makes every file. The run's record comes last, since it lists the digests of the others.
     fn make_files(&self) -> Result<Files> {
-        let Self { plan, outcomes, results, tables, charts, remarks, .. } = self;
+        let Self { plan, outcomes, results, tables, charts, trade_offs, remarks, .. } = self;
         let stamp = results.are_synthetic().then_some(SYNTHETIC_STAMP);
         let (csv_files, chart_files) =
             rayon::join(|| csv_files::all(plan, results), || exhibits::chart_files(charts, stamp));
         let mut files: Files = chain(csv_files?, chart_files?).collect();
+        files.extend(exhibits::trade_off_files(trade_offs, stamp)?);
         let default_title = plan.title().unwrap_or(plan.experiment());
         for table in tables {
             files.extend(exhibits::table_files(table, stamp, default_title)?);
@@ -176,10 +186,26 @@ impl<'a> Publication<'a> {
         let mut record = RunRecord::new(plan, outcomes);
         let metrics_nodes = self.metrics_stages.iter().flatten();
         let finished = metrics_nodes.filter(|&&id| outcomes[id].finished().is_some());
-        for (id, node) in finished.zip(&results.nodes) {
-            record.nodes[id.index()].results = node.metrics.by_name();
+        let of_nodes =
+            results.nodes.iter().filter(|node| !matches!(node.origin, Origin::KeptPoint));
+        for (id, node) in finished.zip(of_nodes) {
+            record.nodes[id.index()].results = match &node.origin {
+                Origin::Pareto(frontier) => {
+                    Metrics { metrics: frontier.flat_metrics(), ..Metrics::new(false) }.by_name()
+                }
+                _ => node.metrics.by_name(),
+            };
         }
-        let page = Page { plan, record: &record, results, tables, charts, remarks, files: &files };
+        let page = Page {
+            plan,
+            record: &record,
+            results,
+            tables,
+            charts,
+            trade_offs,
+            remarks,
+            files: &files,
+        };
         files.insert("report.html".to_owned(), page.render()?.into());
         record.files = digests(&files);
         files.insert(RunRecord::FILE.to_owned(), serde_json::to_vec_pretty(&record)?);

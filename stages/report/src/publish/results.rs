@@ -1,9 +1,12 @@
 //! Reading the metrics of a run's nodes back from the cache.
 
+use std::path::Path;
+
 use anyhow::Result;
 use pipe_engine::{Artifact, NodeId, Outcomes, Plan};
 use rayon::prelude::*;
 
+use crate::gather::read_node;
 use crate::node::{Labels, NodeResults};
 
 /// The results of some nodes, and the names of their stages.
@@ -62,16 +65,19 @@ fn label_nodes(
 /// Reads the metrics of `nodes`, and leaves out those that failed or were skipped.
 pub fn read_metrics(nodes: Vec<LabelledNode>, outcomes: &Outcomes) -> Result<Vec<NodeResults>> {
     let read = nodes.into_par_iter().map(|LabelledNode { id, stage_index, labels }| {
-        let metrics = open_output(outcomes, id)?;
-        Ok(metrics.map(|metrics| NodeResults { stage_index, labels, metrics }))
+        output_folder(outcomes, id)
+            .map_or(Ok(Vec::new()), |folder| read_node(stage_index, labels, folder))
     });
-    read.filter_map(Result::transpose).collect()
+    Ok(read.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+fn output_folder(outcomes: &Outcomes, id: NodeId) -> Option<&Path> {
+    outcomes[id].finished()?.path.as_deref()
 }
 
 /// Opens the output of the node `id`, or returns `None` if it has none.
 pub fn open_output<T: Artifact>(outcomes: &Outcomes, id: NodeId) -> Result<Option<T>> {
-    let folder = outcomes[id].finished().and_then(|finished| finished.path.as_deref());
-    folder.map(T::open).transpose()
+    output_folder(outcomes, id).map(T::open).transpose()
 }
 
 /// Returns the name of each stage, given its nodes. A stage without nodes gets an empty name.

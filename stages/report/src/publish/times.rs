@@ -9,7 +9,7 @@ use pipe_data::{Metric, Metrics, Unit};
 use pipe_engine::{NodeId, Outcomes, Plan};
 
 use super::results::{LabelledNode, gathered_nodes};
-use crate::node::NodeResults;
+use crate::node::{NodeResults, Origin};
 
 /// The name of the learners' statistic, and of the metric that is made from it.
 const TRAINING_SECONDS: &str = "training_seconds";
@@ -31,7 +31,7 @@ pub fn training_times(
         let mut metric = Metric::new(TRAINING_SECONDS, "Training", seconds.iter().sum()).headline();
         metric.unit = Unit::Seconds;
         let metrics = Metrics { metrics: vec![metric], ..Metrics::new(false) };
-        times.push(NodeResults { stage_index, labels, metrics });
+        times.push(NodeResults { stage_index, labels, metrics, origin: Origin::Node });
     }
     times
 }

@@ -25,10 +25,15 @@ type RowKey<'a> = Vec<Option<&'a str>>;
 type CellTexts = HashMap<usize, String>;
 
 pub fn headline_table(nodes: &[NodeResults]) -> ResultTable {
+    headline_table_with_axes_down(nodes, &[])
+}
+
+/// Makes the headline table, in which none of the axes `down` goes across.
+pub fn headline_table_with_axes_down(nodes: &[NodeResults], down: &[&str]) -> ResultTable {
     let groups = group_over_seeds(nodes);
     let mut axes: IndexSet<&str> =
         groups.iter().flat_map(|group| group.labels.keys().map(String::as_str)).collect();
-    let across = choose_axis_across(&axes, &groups);
+    let across = choose_axis_across(&axes, down, &groups);
     axes.retain(|&axis| Some(axis) != across);
 
     let mut columns = IndexSet::new();
@@ -66,13 +71,22 @@ pub fn headline_table(nodes: &[NodeResults]) -> ResultTable {
 /// The best is one that some stage lacks altogether. Overheads lack the attack, for example, so
 /// with the attacks across, each defense has one row with its overhead in it once. Failing that,
 /// the last such axis goes across if every node has every axis.
-fn choose_axis_across<'a>(axes: &IndexSet<&'a str>, groups: &[SeedGroup]) -> Option<&'a str> {
+fn choose_axis_across<'a>(
+    axes: &IndexSet<&'a str>,
+    down: &[&str],
+    groups: &[SeedGroup],
+) -> Option<&'a str> {
     let has_few_names = |axis: &&str| {
         let labels: HashSet<_> =
             groups.iter().filter_map(|group| group.labels.get(*axis)).collect();
         labels.len() <= MAX_LABELS_ACROSS && labels.iter().any(|label| is_name(label))
     };
-    let candidates = axes.iter().copied().filter(has_few_names).collect_vec();
+    let candidates = axes
+        .iter()
+        .copied()
+        .filter(|axis| !down.contains(axis))
+        .filter(has_few_names)
+        .collect_vec();
     for &axis in &candidates {
         let mut stages = groups.chunk_by(|a, b| a.stage_index == b.stage_index);
         if stages.any(|stage| stage.iter().all(|group| !group.labels.contains_key(axis))) {

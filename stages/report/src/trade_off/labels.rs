@@ -1,0 +1,141 @@
+//! Finding room for a name beside each marker.
+//!
+//! Names are placed one after another. Each takes the first place around its marker that touches
+//! nothing drawn so far, and one that finds none is left out.
+
+use crate::chart::Pixel;
+
+/// The directions from a marker in which its name is tried. A frontier falls to the right, so the
+/// room is mostly above it to the right, and below it to the left.
+const DIRECTIONS: [Pixel; 8] =
+    [(1, -1), (-1, 1), (0, -1), (0, 1), (1, 0), (-1, 0), (1, 1), (-1, -1)];
+
+/// The distance from the middle of a marker to a name that stands beside it.
+const NEAR: i32 = 14;
+
+/// The distances at which a name is tried. Beyond [`NEAR`], a line leads to it.
+const DISTANCES: [i32; 4] = [NEAR, 30, 46, 66];
+
+/// A line is treated as a row of dots that are at most this far apart.
+const DOT_SPACING: i32 = 4;
+
+/// A rectangle of pixels, with its edges.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Area {
+    pub left: i32,
+    pub top: i32,
+    pub right: i32,
+    pub bottom: i32,
+}
+
+/// Where a name goes.
+pub struct Place {
+    pub area: Area,
+    /// The ends of a line from the marker to the area, if the two are far apart.
+    pub leader: Option<[Pixel; 2]>,
+}
+
+/// What one panel has drawn, and so where names may still go.
+pub struct Room {
+    bounds: Area,
+    /// The markers and names.
+    solids: Vec<Area>,
+    /// The dots of the lines.
+    lines: Vec<Area>,
+}
+
+impl Area {
+    fn around((x, y): Pixel, radius: i32) -> Self {
+        Self { left: x - radius, top: y - radius, right: x + radius, bottom: y + radius }
+    }
+
+    fn touches(self, other: Self) -> bool {
+        self.left <= other.right
+            && other.left <= self.right
+            && self.top <= other.bottom
+            && other.top <= self.bottom
+    }
+
+    fn holds(self, other: Self) -> bool {
+        self.left <= other.left
+            && other.right <= self.right
+            && self.top <= other.top
+            && other.bottom <= self.bottom
+    }
+}
+
+impl Room {
+    pub fn new(bounds: Area) -> Self {
+        Self { bounds, solids: Vec::new(), lines: Vec::new() }
+    }
+
+    pub fn add_marker(&mut self, middle: Pixel, radius: i32) {
+        self.solids.push(Area::around(middle, radius));
+    }
+
+    pub fn add_line(&mut self, from: Pixel, to: Pixel) {
+        self.lines.extend(dots(from, to));
+    }
+
+    /// Takes a place of this `width` and `height` near the marker at `(x, y)`, if there is one.
+    pub fn take(&mut self, (x, y): Pixel, width: i32, height: i32) -> Option<Place> {
+        for distance in DISTANCES {
+            for (across, down) in DIRECTIONS {
+                // On a diagonal, a corner faces the marker, and is as far from it as an edge is.
+                let point_at = |distance: i32| {
+                    let gap = if across != 0 && down != 0 { distance * 3 / 4 } else { distance };
+                    (x + across * gap, y + down * gap)
+                };
+                let nearest = point_at(distance);
+                let left = nearest.0 - width * (1 - across) / 2;
+                let top = nearest.1 - height * (1 - down) / 2;
+                let area = Area { left, top, right: left + width, bottom: top + height };
+                let leader = (distance > NEAR).then(|| [point_at(NEAR), nearest]);
+                if self.is_free(area, leader) {
+                    self.solids.push(area);
+                    self.lines.extend(leader.into_iter().flat_map(|[from, to]| dots(from, to)));
+                    return Some(Place { area, leader });
+                }
+            }
+        }
+        None
+    }
+
+    /// Whether a name touches nothing. Its `leader` may cross lines, but a marker or name in its way
+    /// would seem to be the one that it leads from.
+    fn is_free(&self, area: Area, leader: Option<[Pixel; 2]>) -> bool {
+        let touches = |others: &[Area], area: Area| others.iter().any(|other| other.touches(area));
+        let mut leader_dots = leader.into_iter().flat_map(|[from, to]| dots(from, to));
+        self.bounds.holds(area)
+            && !touches(&self.solids, area)
+            && !touches(&self.lines, area)
+            && !leader_dots.any(|dot| touches(&self.solids, dot))
+    }
+}
+
+/// A line as a row of dots, with one at each end.
+fn dots((from_x, from_y): Pixel, (to_x, to_y): Pixel) -> impl Iterator<Item = Area> {
+    let (across, down) = (to_x - from_x, to_y - from_y);
+    let steps = across.abs().max(down.abs()) / DOT_SPACING + 1;
+    let dot = move |step| (from_x + across * step / steps, from_y + down * step / steps);
+    (0..=steps).map(move |step| Area::around(dot(step), 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn names_around_one_marker_never_touch_and_stay_in_the_panel() {
+        let bounds = Area { left: 0, top: 0, right: 300, bottom: 120 };
+        let mut room = Room::new(bounds);
+        room.add_marker((40, 60), 8);
+        let places = std::iter::from_fn(|| room.take((40, 60), 30, 16)).collect_vec();
+        assert!(places.len() > 4 && places[0].leader.is_none());
+        assert!(places.iter().all(|place| bounds.holds(place.area)));
+        let areas = places.iter().map(|place| place.area).chain([Area::around((40, 60), 8)]);
+        assert!(areas.collect_vec().into_iter().tuple_combinations().all(|(a, b)| !a.touches(b)));
+    }
+}
