@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import gpu_module
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "stages/torch/tests"))
@@ -39,6 +40,8 @@ def build(network: str, length: int) -> tuple[torch.nn.Module, list[tuple[int, .
         return oracle.Laserbeak(CLASSES, length, network), [(6, length)]
     if network == "ares":
         return oracle.Ares(CLASSES, ARES_SLOTS, 32), [(8, ARES_SLOTS)]
+    if network == "python":
+        return gpu_module.network(CLASSES), [(1, length)]
     return oracle.Mlp(CLASSES, KFP_COLUMNS, [32]), [(KFP_COLUMNS,)]
 
 

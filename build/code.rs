@@ -54,11 +54,13 @@ pub fn digests(root: &Path) -> Vec<(String, blake3::Hash)> {
         digests.push((name.to_owned(), checkout.digest(folders, &checkout.sources_in(folders))));
     }
     let sources = checkout.sources_in(NETWORK_CRATES);
-    let networks: Vec<&str> = sources
+    let mut networks: Vec<&str> = sources
         .iter()
         .filter(|source| source.path.starts_with(NETWORK_LAYERS) && !is_network_list(source))
         .filter_map(|source| module_name(source))
         .collect();
+    // A network may be a folder of several files.
+    networks.dedup();
     for network in &networks {
         let kind = format!("net.{}", network.replace('_', "-"));
         let digest =

@@ -55,6 +55,7 @@ fn an_edit_changes_the_digests_of_the_crates_that_it_can_affect() {
             "net.df",
             "net.laserbeak",
             "net.mlp",
+            "net.python",
             "net.rf",
             "net.var-cnn",
             "net.wfcat"
@@ -81,6 +82,8 @@ fn comments_and_tests_change_no_digest() {
 fn adding_or_editing_a_network_retrains_no_other() {
     let edited = ["stages/torch/src/networks/rf.rs"];
     assert_eq!(names_changed_by(&edited, EDIT), ["APPLYING", "net.rf"]);
+    let edited = ["stages/torch/src/networks/python/wire.rs", "stages/neural/src/python.rs"];
+    assert_eq!(names_changed_by(&edited, EDIT), ["APPLYING", "net.python"]);
     let new_network_and_lists = [
         "stages/torch/src/networks/holmes.rs",
         "stages/neural/src/holmes.rs",

@@ -1,5 +1,6 @@
 //! Training networks in the worker.
 
+mod python;
 mod start_from;
 
 use std::io::{BufRead, BufReader, Write};

@@ -9,6 +9,7 @@ pub mod df;
 pub mod install;
 pub mod laserbeak;
 pub mod mlp;
+pub mod python;
 pub mod rf;
 mod stage;
 mod training;
@@ -35,6 +36,7 @@ macro_rules! for_each_network {
             $function::<$crate::laserbeak::Laserbeak>(),
             $function::<$crate::ares::Ares>(),
             $function::<$crate::mlp::Mlp>(),
+            $function::<$crate::python::Python>(),
         ]
     };
 }

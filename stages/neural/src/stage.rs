@@ -1,6 +1,7 @@
 //! What all networks have in common as stages.
 
 use std::borrow::Cow;
+use std::process::Command;
 
 use anyhow::Result;
 use pipe_data::Predictions;
@@ -26,6 +27,17 @@ pub trait NetworkStage: Serialize + DeserializeOwned + JsonSchema + 'static {
 
     /// Checks the parameters against each other, and fills in the defaults of the network's paper.
     fn resolve_defaults(&mut self) -> Result<(), Invalid>;
+
+    /// Adds to the properties that the node of any network has.
+    fn properties(&self, of_any_network: StageProperties) -> StageProperties {
+        of_any_network
+    }
+
+    /// Calls `run` with the command that starts the worker. A network that needs a process beside
+    /// the worker starts it here.
+    fn with_worker(&self, _: &Job, run: impl FnOnce(Command) -> Result<()>) -> Result<()> {
+        run(install::worker()?)
+    }
 }
 
 /// Makes a network a [`Stage`] with the same parameters, which runs in the worker.
@@ -42,11 +54,12 @@ impl<N: NetworkStage> Stage for AsStage<N> {
     }
 
     fn properties(&self) -> StageProperties {
-        StageProperties { needs: self.0.training().needs(), ..StageProperties::of::<Self>() }
+        let needs = self.0.training().needs();
+        self.0.properties(StageProperties { needs, ..StageProperties::of::<Self>() })
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        worker::hand_over(install::worker()?, self, job)
+        self.0.with_worker(job, |command| worker::hand_over(command, self, job))
     }
 }
 

@@ -33,7 +33,7 @@ impl CpuKernels {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn cpu_has_bfloat16() -> bool {
+pub fn cpu_has_bfloat16() -> bool {
     false
 }
 
@@ -50,18 +50,14 @@ pub struct Hardware {
 impl Hardware {
     /// The best that this machine has of what was asked for.
     pub fn choose(device: Device, precision: Precision) -> Result<Self> {
-        let on_gpu = if device == Device::Auto { offers_gpu() } else { device == Device::Cuda };
+        let on_gpu = uses_gpu(device);
         if on_gpu {
             // Falling back to the CPU would turn minutes into days.
             prepare_gpu().context("cannot use the GPU (`device = \"cpu\"` does without)")?;
         }
         let has_bfloat16 = if on_gpu { shim::gpu_has_bfloat16() } else { cpu_has_bfloat16() };
-        ensure!(
-            has_bfloat16 || precision != Precision::Bfloat16,
-            "this hardware has no bfloat16, and emulating it is over 100 times slower"
-        );
-        let uses_bfloat16 = has_bfloat16 && precision != Precision::Float32;
-        let kind = if uses_bfloat16 { Kind::BFloat16 } else { Kind::Float };
+        let kind =
+            if uses_bfloat16(has_bfloat16, precision)? { Kind::BFloat16 } else { Kind::Float };
         Ok(match on_gpu {
             true => Self { device: tch::Device::Cuda(0), kind, kernels: None },
             false => Self { device: tch::Device::Cpu, kind, kernels: CpuKernels::choose(kind) },
@@ -95,6 +91,20 @@ impl Hardware {
         job.stat("threads", cores);
         Ok(hardware)
     }
+}
+
+/// Whether a training that asks for this `device` goes to the GPU.
+pub fn uses_gpu(device: Device) -> bool {
+    if device == Device::Auto { offers_gpu() } else { device == Device::Cuda }
+}
+
+/// Whether a training that asks for this `precision` computes in bfloat16.
+pub fn uses_bfloat16(has_bfloat16: bool, precision: Precision) -> Result<bool> {
+    ensure!(
+        has_bfloat16 || precision != Precision::Bfloat16,
+        "this hardware has no bfloat16, and emulating it is over 100 times slower"
+    );
+    Ok(has_bfloat16 && precision != Precision::Float32)
 }
 
 /// Whether there is an NVIDIA driver, whose GPUs the user has not hidden on purpose.

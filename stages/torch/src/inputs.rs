@@ -22,6 +22,8 @@ enum InputKind {
     Channels,
     /// Flat columns, each standardised by its mean and deviation over the training rows.
     Columns,
+    /// Any dense features in their own shape, with the values as they are.
+    AsStored,
 }
 
 /// One input that a network asks for.
@@ -49,6 +51,12 @@ impl<'a> InputSpec<'a> {
         Self { key, edge, kind: InputKind::Columns }
     }
 
+    /// An input that the network gets as `[batch, channels, length]` or `[batch, columns]`,
+    /// whichever its features are.
+    pub fn as_stored(key: &'static str, edge: &'a Input<Features>) -> Self {
+        Self { key, edge, kind: InputKind::AsStored }
+    }
+
     /// The dimensions in which the network gets features of this shape, if it can read them.
     fn dimensions(&self, shape: &Shape) -> Result<Dimensions> {
         let key = self.key;
@@ -61,6 +69,10 @@ impl<'a> InputSpec<'a> {
                 vec![shape.width()]
             }
             (InputKind::Columns, _) => bail!("`{key}` must be columns, as from features.metadata"),
+            (InputKind::AsStored, Shape::Words { .. }) => {
+                bail!("`{key}` must be a sequence, channels or columns, and not words")
+            }
+            (InputKind::AsStored, _) => shape.dimensions(),
         };
         Ok(Dimensions(sizes.into_iter().map(|size| size as i64).collect()))
     }

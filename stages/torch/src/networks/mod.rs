@@ -6,6 +6,7 @@ mod ares;
 mod df;
 mod laserbeak;
 mod mlp;
+mod python;
 mod rf;
 mod var_cnn;
 mod wfcat;

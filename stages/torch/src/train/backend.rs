@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use pipe_data::{Rng, TrainingTask};
+use pipe_data::Rng;
 use pipe_engine::Job;
 use pipe_neural::NetworkStage;
 use tch::{Device, Tensor};
@@ -50,7 +50,7 @@ pub trait Backend {
     fn row_device(&self) -> Device;
 
     /// Gets ready for training steps like the one on `rows`, or fails if they cannot be taken.
-    fn prepare_for_steps(&mut self, task: &TrainingTask, rows: &[u32]) -> Result<()>;
+    fn prepare_for_steps(&mut self, rows: &[u32]) -> Result<()>;
 
     /// Draws the weights that a training starts from.
     fn initial_weights(&self, rng: &mut Rng) -> Result<Self::Weights>;
@@ -61,7 +61,7 @@ pub trait Backend {
     /// Views of all of `weights`, by their names in a saved model.
     fn named<'a>(&'a self, weights: &'a Self::Weights) -> Vec<(&'a str, Tensor)>;
 
-    /// Begins a training from these weights. Until its last step, the other methods are given only
+    /// Begins a training from these weights. Until it is finished, the other methods are given only
     /// copies of the trainer's present weights.
     fn trainer<'a>(
         &'a self,
@@ -94,7 +94,7 @@ pub struct TestOutputs {
 }
 
 /// Takes the steps of one training, and holds the weights and the optimiser that they change.
-pub trait Trainer<Weights> {
+pub trait Trainer<Weights>: Sized {
     /// Takes a step for each of the plan's batches, and calls `before_step` with its position in
     /// the epoch. Returns the loss, summed over the rows.
     fn train_epoch(&mut self, epoch: &Epoch, before_step: &dyn Fn(usize)) -> Result<f64>;
@@ -107,6 +107,11 @@ pub trait Trainer<Weights> {
 
     /// Goes on from what [`Self::write_state`] wrote, and returns the weights that were kept.
     fn read_state(&mut self, bytes: &[u8]) -> Result<Weights>;
+
+    /// Ends the training, after its last epoch.
+    fn finish(self, _: &Job) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// All that the loop has decided about one epoch.

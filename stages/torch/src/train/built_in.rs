@@ -107,7 +107,7 @@ impl Backend for Model {
         self.row_device
     }
 
-    fn prepare_for_steps(&mut self, _: &TrainingTask, rows: &[u32]) -> Result<()> {
+    fn prepare_for_steps(&mut self, rows: &[u32]) -> Result<()> {
         self.limit_threads(rows.len());
         self.ensure_room_for_step(rows)
     }

@@ -87,6 +87,7 @@ impl<B: Backend> Training<'_, B> {
             job.save_checkpoint(&checkpoint_name, &so_far.encode(&trainer)?)?;
             job.milestone(summary);
         }
+        trainer.finish(job)?;
         let Checkpoint { history, kept: mut weights } = so_far;
         self.measure_statistics(&mut weights, MEASURED_BATCHES)?;
         Ok(Fitted { weights, history })

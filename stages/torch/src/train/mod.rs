@@ -16,4 +16,5 @@ mod saved;
 mod start_from;
 mod step;
 
-pub use backend::Trainable;
+pub use backend::{Backend, Epoch, TestOutputs, Trainable, Trainer, WeightShapes};
+pub use node::{choose_objective, run};

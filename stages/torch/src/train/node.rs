@@ -122,7 +122,7 @@ impl<N: Trainable> NetworkNode<'_, N> {
         let has_validation = !problem.validation.is_empty();
         let plan = TrainingPlan::new(params, self.stage.plan(), rotation.len(), has_validation)?;
         let first_batch = &first_copies[plan.batches[0].clone()];
-        self.backend.prepare_for_steps(self.task, first_batch)?;
+        self.backend.prepare_for_steps(first_batch)?;
 
         let rng = |purpose: &str| params.random.rng::<AsStage<N>>(&format!("{position} {purpose}"));
         let initial = self.backend.initial_weights(&mut rng("weights"))?;
