@@ -201,5 +201,7 @@ print(np.allclose(scores / scores.sum(axis=1, keepdims=True), stored, atol=1e-4)
         // Each of the two defenses has a point for each of four estimates.
         let points = lab.read("results/leakage/latest/figure-leakage.csv");
         assert_eq!(points.lines().count(), 1 + 2 * 4, "{points}");
+        let bounds = points.lines().filter(|row| row.starts_with("Leaks at least,"));
+        assert_eq!(bounds.count(), 2, "only the stronger attack's bound is drawn: {points}");
     }
 }

@@ -38,20 +38,28 @@ pub fn leakage_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Vec<Chart> {
     charts
 }
 
-/// Plots all headline metrics in bits against the first axis that their nodes share.
+/// Plots all headline metrics in bits against the first axis that their nodes share. Of an axis
+/// that only some have, such as that of the attacks, the label with the most leakage is drawn.
 fn headline_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Option<Vec<Chart>> {
-    let mut names = IndexSet::new();
     let mut measured = Vec::new();
     for node in nodes {
-        for metric in &node.metrics.metrics {
-            if metric.headline && metric.unit == Unit::Bits {
-                names.insert(metric.name.clone());
-                measured.push(node);
-            }
+        let metrics = node.metrics.metrics.iter();
+        let in_bits = metrics.filter(|metric| metric.headline && metric.unit == Unit::Bits);
+        measured.extend(in_bits.map(|metric| (&node.labels, &metric.name)));
+    }
+    let mut names: IndexSet<String> = measured.iter().map(|&(_, name)| name.clone()).collect();
+    let is_shared = |axis: &String| measured.iter().all(|(labels, _)| labels.contains_key(axis));
+    let (first_labels, _) = measured.first()?;
+    let axis = first_labels.keys().find(|&axis| axis != SEED && is_shared(axis))?;
+    let mut highest = None;
+    for &(labels, name) in &measured {
+        if let Some(unshared) = labels.keys().find(|&axis| axis != SEED && !is_shared(axis)) {
+            // A plot's first metric chooses the label.
+            names.shift_insert(0, name.clone());
+            highest = Some(unshared.clone());
+            break;
         }
     }
-    let is_shared = |axis: &&String| measured.iter().all(|node| node.labels.contains_key(*axis));
-    let axis = measured.first()?.labels.keys().filter(|&axis| axis != SEED).find(is_shared)?;
     let mut plot = Plot {
         x: vec![axis.clone()],
         y: names.into_iter().collect(),
@@ -59,7 +67,10 @@ fn headline_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Option<Vec<Chart>>
         ..Plot::default()
     };
     plot.view.name = Some("leakage".to_owned());
-    plot.view.title = Some(format!("Estimates of the leakage by {axis}"));
+    let strongest = highest.as_ref().map(|unshared| format!(", at the strongest {unshared}"));
+    let title = format!("Estimates of the leakage by {axis}{}", strongest.unwrap_or_default());
+    plot.view.title = Some(title);
+    plot.view.highest = highest;
     let frame = plot.frame(&nodes.iter().collect_vec(), sweeps).ok()?;
     build_charts(&plot, frame).ok()
 }
