@@ -8,6 +8,7 @@ arguments, it lists the stages that have a peer.
 
 import json
 import pickle
+import random
 import sys
 import tempfile
 import time
@@ -52,6 +53,9 @@ TAM_SLOTS = 1800
 TAM_SECONDS = 80
 CUMUL_POINTS = 100
 CLUSTERS = 20
+TICK_NS = 10_000_000
+OVERLAPS = (0.1, 0.2, 0.3, 0.4, 0.5)
+TABS = 2
 
 Forest = partial(ensemble.RandomForestClassifier, n_jobs=-1)
 
@@ -123,6 +127,63 @@ def read_predictions(folder: Path) -> tuple[Array, Array]:
     if len(probabilities) == 0:
         return y_true, flatten(rows["ranking"])
     return y_true, probabilities.reshape(len(rows), -1)
+
+
+# Traces that are made from others. Times stay in whole nanoseconds, as `pipe` stores them.
+
+
+def cells_of_each_trace(folder: Path) -> list[tuple[Array, Array]]:
+    """Returns views of the times and the directions of each trace."""
+    traces = []
+    for batch in read_table(folder, "traces").to_batches():
+        times_ns = batch["time_ns"].values.to_numpy()
+        directions = batch["direction"].values.to_numpy()
+        for start, end in pairwise(batch["direction"].offsets.to_numpy().tolist()):
+            traces.append((times_ns[start:end], directions[start:end]))
+    return traces
+
+
+def coarsen(traces: Path) -> object:
+    batches = []
+    for batch in read_table(traces, "traces").to_batches():
+        times_ns = batch["time_ns"].values.to_numpy() // TICK_NS
+        times_ns *= TICK_NS
+        directions = batch["direction"]
+        batches.append((times_ns, directions.values.to_numpy(), directions.offsets.to_numpy()))
+    return batches
+
+
+def cut_in_half(traces: Path) -> object:
+    halves = []
+    for times_ns, directions in cells_of_each_trace(traces):
+        kept = times_ns.searchsorted(times_ns[-1] // 2, side="right")
+        halves.append((times_ns[:kept], directions[:kept]))
+    return halves
+
+
+def merge(traces: Path, split: Path) -> object:
+    """Merges two tabs by TMWF's rule. A stable sort of two sorted runs takes linear time."""
+    loads, labels = cells_of_each_trace(traces), class_indices(read_table(traces, "traces"))
+    (problem,) = read_table(split, "problems").to_pylist()
+    merged: list[object] = []
+    for side in problem.values():
+        wanted = len(merged) + len(side)
+        while len(merged) < wanted:
+            rows, overlap = random.sample(side, TABS), random.choice(OVERLAPS)
+            (first_ns, first_directions), (second_ns, second_directions) = (loads[r] for r in rows)
+            end_ns, duration_ns = int(first_ns[-1]), int(second_ns[-1])
+            opening_ns = round((1 - overlap) * end_ns)
+            overlapped = second_ns.searchsorted(end_ns - opening_ns)
+            if overlapped == len(second_ns):
+                continue
+            clean_start_ns = opening_ns + int(second_ns[overlapped])
+            if (1 - overlap) * (opening_ns + duration_ns) - clean_start_ns < duration_ns / 10:
+                continue
+            times_ns = np.concatenate([first_ns, second_ns + opening_ns])
+            order = times_ns.argsort(kind="stable")
+            directions = np.concatenate([first_directions, second_directions])
+            merged.append((times_ns[order], directions[order], labels[rows]))
+    return merged
 
 
 # Features and overheads of traces
@@ -283,6 +344,19 @@ def open_world(model: Path) -> object:
     return [two_class_curve, multi_class_curve], metrics.confusion_matrix(y_true, y_predicted)
 
 
+def multi_label(model: Path) -> object:
+    """Gives P@k, MAP@k and AUC. The rankings are stored, so it sorts no scores for the first two."""
+    rows = read_table(model, "predictions")
+    classes = pd.Index(json.loads(rows.schema.metadata[b"pipe"])["classes"])
+    labels, offsets = flatten(rows["labels"])
+    y_true = np.zeros((len(rows), len(classes)), bool)
+    y_true[np.repeat(np.arange(len(rows)), np.diff(offsets)), classes.get_indexer(labels)] = True
+    guesses = flatten(rows["ranking"])[0].reshape(len(rows), -1)[:, :TABS]
+    precisions = np.take_along_axis(y_true, guesses, 1).mean(0).cumsum() / np.arange(1, TABS + 1)
+    scores = flatten(rows["probabilities"])[0].reshape(len(rows), -1)
+    return precisions[-1], precisions.mean(), metrics.roc_auc_score(y_true, scores, average=None)
+
+
 def attribution(model: Path) -> object:
     y_true, (rankings, offsets) = read_predictions(model)
     first_guesses = rankings[offsets[:-1]]
@@ -342,6 +416,10 @@ def select_users(log: Path) -> object:
 
 # The keys are the names of stages in kinds.toml.
 PEERS: dict[str, Callable[..., object]] = {
+    "coarsened": coarsen,
+    "cut": cut_in_half,
+    "merged": merge,
+    "multi_label": multi_label,
     "sequence": for_each_trace(sequence),
     "metadata": for_each_trace(metadata),
     "counts": for_each_trace(counts),

@@ -27,6 +27,7 @@ mod obfuscating;
 mod own_defenses;
 #[cfg(feature = "torch")]
 mod pipelines;
+mod protocols;
 mod publishing;
 mod python;
 mod queries;

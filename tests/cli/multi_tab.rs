@@ -171,6 +171,37 @@ for part, width in [('train', 5), ('test', 6)]:
     assert_eq!(results, ["1.000000", "0.666667", "0.833333", "0.625000"]);
 }
 
+#[test]
+fn merges_that_cannot_be_made_or_scored_are_refused() {
+    let lab = lab_with_merges();
+    let further_stages = "
+        [stages.folds]
+        kind = 'split.folds'
+        data = '@traces'
+        [stages.again]
+        kind = 'traffic.merge'
+        traces = '@merged'
+        split = '@split'
+        [stages.closed]
+        kind = 'metrics.closed-world'
+        predictions = '@guess'";
+    lab.write("m.toml", lab.read("m.toml") + further_stages);
+    let failures = [
+        "merged --set merged.split=@folds",
+        "merged --set sides.validation=0.03 --set merged.tabs=5",
+        "merged --set merged.per_trace=100",
+        "again",
+        "score --set score.k=7",
+        "closed",
+    ];
+    let errors =
+        failures.map(|options| lab.run_failing(&format!("m.toml {options}")).error().to_owned());
+    assert_snapshot!(errors.join("\n"));
+    assert!(
+        lab.mistakes("check m.toml --set merged.max_delay_s=9").contains("a delay needs `mode")
+    );
+}
+
 /// Writes 12 traces in both of WFlib's layouts. The last of five labels is in most of them.
 const WRITE_ARRAYS: &str = "import numpy as np
 times = np.cumsum(np.random.default_rng(1).integers(1, 9, (12, 30)), 1) / 64

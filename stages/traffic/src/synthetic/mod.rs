@@ -39,6 +39,11 @@ pub struct Synthetic {
     #[serde_inline_default(1.0)]
     #[schemars(range(min = 0, max = 10))]
     noise: f64,
+    /// The chance that an object has another size than in the crawl with the same seed and no
+    /// drift. Above 0, this is a later crawl of the same pages, with visits of its own.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 1), extend("x-added" = [0.0]))]
+    drift: f64,
     #[serde(flatten)]
     random: Random,
 }
@@ -67,8 +72,14 @@ impl Synthetic {
     /// Simulates one visit. `page_name` seeds what the page is like, and `trace_name` seeds what is
     /// particular to this visit.
     fn visit(&self, page_name: &str, trace_name: &str, class: Class) -> Trace {
-        let page = Page::new(self.objects, &mut self.random.rng::<Self>(page_name));
-        let cells = visit::load(&page, self.noise, &mut self.random.rng::<Self>(trace_name));
+        let page_rng = &mut self.random.rng::<Self>(page_name);
+        let mut page = Page::new(self.objects, page_rng);
+        let mut visit_name = trace_name.to_owned();
+        if self.drift > 0.0 {
+            page.drift(self.drift, page_rng);
+            visit_name += &format!(" after {}", self.drift);
+        }
+        let cells = visit::load(&page, self.noise, &mut self.random.rng::<Self>(&visit_name));
         Trace {
             sample: Sample::of_trace(trace_name, class, &cells),
             cells,

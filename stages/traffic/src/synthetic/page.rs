@@ -36,11 +36,26 @@ impl Page {
             parent: (position > 0)
                 .then(|| if rng.random_bool(0.6) { 0 } else { rng.random_range(0..position) }),
             request_cells: 1 + (0..3).filter(|_| rng.random_bool(long_request_chance)).count(),
-            response_cells: log_normal(rng, 20.0, 1.1),
+            response_cells: draw_response_cells(rng),
             server_seconds: log_normal(rng, server_seconds, 0.6),
             is_dynamic: position > 0 && rng.random_bool(0.15),
         };
         let objects = (0..count).map(object).collect();
         Self { objects }
     }
+
+    /// Gives each object a new size with this `chance`. A higher chance changes the same objects in
+    /// the same way, and others too.
+    pub fn drift(&mut self, chance: f64, rng: &mut Rng) {
+        for object in &mut self.objects {
+            let (draw, new_size) = (rng.random::<f64>(), draw_response_cells(rng));
+            if draw < chance {
+                object.response_cells = new_size;
+            }
+        }
+    }
+}
+
+fn draw_response_cells(rng: &mut Rng) -> f64 {
+    log_normal(rng, 20.0, 1.1)
 }
