@@ -3,6 +3,7 @@
 use insta::assert_snapshot;
 use itertools::Itertools;
 
+use crate::defenses::copies::{read_problems, rows_in};
 use crate::lab::{Lab, PROJECT, Run, without_values};
 
 /// The demo's manifest, with options that shrink its data and its models.
@@ -85,24 +86,44 @@ fn the_benchmark_takes_one_more_defense_in_one_line_and_plots_the_strongest_atta
     lab.stdout("init benchmark-synthetic");
     lab.shell(&format!("cp {PROJECT}/pipelines/examples/defense.py pipelines/mine.py"));
     lab.edit("pipelines/benchmark.toml", "# each.mine", "each.mine");
-    let tiny_networks = ["network", "df", "tik-tok", "rf"]
+    let tiny_networks = ["network", "df", "tik-tok", "rf", "wfcat"]
         .map(|stage| format!("--set {stage}.width=2 --set {stage}.epochs=1"))
         .join(" ");
     lab.run(&format!(
         "pipelines/benchmark-synthetic.toml --set sites=3 --set loaded.per_site=10 \
-         --set k-fp.trees=10 --set loaded.objects=4 --only defense=none,front,mine {tiny_networks}"
+         --set k-fp.trees=10 --set loaded.objects=4 --only defense=none,front,mine {tiny_networks} \
+         --set laserbeak.epochs=1 --set laserbeak-features.length=300 \
+         --set loaded.unmonitored=10 --set traces.open.unmonitored=0"
     ));
 
     // The figure has one point for each defense, at the accuracy of its strongest attack.
     let points = lab.read("out/figure-strongest-data.csv");
     assert_eq!(points.lines().count(), 1 + 3, "{points}");
     for defense in ["none", "front", "mine"] {
-        let accuracies = ["var-cnn", "df", "tik-tok", "rf", "k-fp", "cumul", "counts"]
-            .map(|attack| lab.result(&format!("{defense},{attack},attack,accuracy")));
-        let highest = accuracies.into_iter().fold(0.0, f64::max);
+        let attacks = "var-cnn df tik-tok rf k-fp cumul counts rocket wfcat laserbeak".split(' ');
+        let accuracies =
+            attacks.map(|attack| lab.result(&format!("{defense},{attack},attack,accuracy")));
+        let highest = accuracies.fold(0.0, f64::max);
         let has_highest = |row: &str| row.split(',').any(|field| field.parse() == Ok(highest));
         let is_plotted = points.lines().any(|row| row.contains(defense) && has_highest(row));
         assert!(is_plotted, "{defense} is not at {highest} in {points}");
     }
     assert!(!points.contains(",,"), "a point lacks its attack: {points}");
+}
+
+#[test]
+fn the_benchmark_has_an_open_world_beside_the_closed_one_and_trains_on_copies() {
+    let lab = Lab::with_pipelines();
+    let run = lab.run(
+        "pipelines/benchmark-synthetic.toml --set sites=3 --set loaded.per_site=10 \
+         --set loaded.unmonitored=10 --set loaded.objects=4 --set k-fp.trees=10 \
+         --only defense=none,front --only attack=k-fp",
+    );
+    for (world, loads) in [("closed", 24), ("open", 32)] {
+        let problem = &read_problems(&lab, &run, &format!("k-fp/front/{world}"))[0];
+        assert_eq!(rows_in(problem, "train").len(), 2 * loads);
+    }
+    assert!(lab.result("none,k-fp,attack,accuracy") > 0.5);
+    assert!(lab.result("none,k-fp,open-world,multi_tpr") > 0.5);
+    assert_eq!(lab.read("out/figure-strongest-open.csv").lines().count(), 1 + 2);
 }
