@@ -65,12 +65,12 @@ fn one_page_problems_set_each_site_against_as_many_pages_of_the_same_side() {
     let split = &read_problems(&lab, &run, "split")[0];
     let problems = read_problems(&lab, &run, "one-page");
     assert_eq!(problems.len(), 4);
-    for (site, problem) in problems.iter().enumerate() {
+    for (site, problem) in ["0", "1", "2", "3"].into_iter().zip(&problems) {
         for part in ["train", "validation", "test"] {
             let (pages, visits): (Vec<_>, Vec<_>) =
                 rows_in(problem, part).iter().cloned().partition(|row| row["class"].is_null());
             let mut all_visits = rows_in(split, part).to_vec();
-            all_visits.retain(|row| row["class"] == site.to_string());
+            all_visits.retain(|row| row["class"] == site);
             assert_eq!(sources_of(&visits), sources_of(&all_visits));
             assert!(pages.iter().all(|page| rows_in(split, part).contains(page)));
             match part {
