@@ -265,3 +265,23 @@ fn a_search_runs_on_a_cluster_and_gets_its_large_outputs_back_there() {
     lab.run(&format!("m.toml {options} --cache local"));
     assert_eq!(lab.read("there/results.csv"), lab.read("out/results.csv"));
 }
+
+#[test]
+fn a_python_stage_is_a_job_whose_failure_names_its_trace_and_whose_result_is_a_hit_at_home() {
+    let lab = Lab::new(
+        r#"
+slurm = { poll_s = 0.1, patience_s = 60 }
+stages.traces = { kind = "traffic.load", path = "data" }
+stages.defense = { kind = "defense.python", traces = "@traces", function = "mine.py:defend" }
+"#,
+    );
+    lab.write_crawl(2, 3, 0);
+    lab.write("mine.py", "def defend(trace, rng):\n    assert len(trace) < 43\n    return trace\n");
+    let stderr = submit(&lab, "", AT_ONCE).stderr;
+    assert!(stderr.contains("pipe debug m.toml defense --sample 1-0"), "{stderr}");
+
+    lab.edit("mine.py", "43", "99");
+    assert_eq!(submit(&lab, "", AT_ONCE).code, Some(0));
+    assert_eq!(submitted(&lab).len(), 2);
+    assert!(lab.run("m.toml").ran().is_empty());
+}
