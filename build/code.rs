@@ -22,7 +22,7 @@ use toml::Table;
 
 /// The name of each digest, with the folders under `stages/` whose code goes into it.
 const CRATES: &[(&str, &[&str])] = &[
-    ("TRAFFIC", &["traffic", "files", "data"]),
+    ("TRAFFIC", &["traffic", "files", "simd", "data"]),
     ("QUERIES", &["queries", "files", "data"]),
     ("LEARN", &["learn", "simd", "data"]),
     ("EVALUATE", &["evaluate", "data"]),

@@ -31,6 +31,13 @@ static LOGARITHMS: LazyLock<Vec<i16>> = LazyLock::new(|| {
     (0..=MAX_EXPONENT << MANTISSA_BITS).map(logarithm).collect()
 });
 
+/// ln(1 + `sum`) in fixed point.
+#[inline]
+fn log_1p(logarithms: &[i16], sum: f32) -> i16 {
+    let index = ((1.0 + sum).to_bits() - 1f32.to_bits()) >> DROPPED_BITS;
+    logarithms[(index as usize).min(logarithms.len() - 1)]
+}
+
 /// One value for each trace of a batch.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
@@ -64,6 +71,8 @@ pub struct ViewBatch {
     values: Vec<Lanes>,
     /// The number of positions in each channel.
     length: usize,
+    /// From this position on, every channel of every trace is zero.
+    pub occupied: usize,
     /// The sums of the trace that is being added.
     sums: Vec<f32>,
 }
@@ -74,18 +83,18 @@ impl ViewBatch {
         self.length = view.length();
         self.values.clear();
         self.values.resize(view.channels.len() * self.length, Lanes::default());
+        self.occupied = 0;
         let logarithms = &LOGARITHMS[..];
         for (lane, &cells) in traces.iter().enumerate() {
-            view.sum(cells, &mut self.sums);
+            let occupied = view.sum(cells, &mut self.sums);
+            self.occupied = self.occupied.max(occupied);
             let channels = self.values.chunks_mut(self.length).zip(self.sums.chunks(self.length));
             for ((values, sums), scale) in channels.zip(view.channels) {
-                for (value, &sum) in values.iter_mut().zip(sums) {
+                for (value, &sum) in values.iter_mut().zip(&sums[..occupied]) {
                     value.0[lane] = match scale {
                         Scale::Linear => (sum * ONE as f32) as i16,
-                        Scale::Log => {
-                            let index = ((1.0 + sum).to_bits() - 1f32.to_bits()) >> DROPPED_BITS;
-                            logarithms[(index as usize).min(logarithms.len() - 1)]
-                        }
+                        Scale::Root => ((sum.sqrt() * ONE as f32) as i16).min(MAX_VALUE),
+                        Scale::Log => log_1p(logarithms, sum),
                     };
                 }
             }
@@ -95,5 +104,19 @@ impl ViewBatch {
     /// The values at each position of one channel.
     pub fn channel(&self, channel: usize) -> &[Lanes] {
         &self.values[channel * self.length..][..self.length]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_logarithm_is_right_to_a_64th_and_never_passes_the_greatest_value() {
+        for sum in [0.0, 0.3, 1.0, 7.0, 1234.0, 1e7, 1e9] {
+            let expected = ONE * f64::from(sum).ln_1p();
+            assert!((f64::from(log_1p(&LOGARITHMS, sum)) - expected).abs() < 1.0, "{sum}");
+        }
+        assert_eq!(log_1p(&LOGARITHMS, 1e20), MAX_VALUE);
     }
 }

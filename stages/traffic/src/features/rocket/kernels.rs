@@ -4,12 +4,12 @@
 //! the sum of three taps, less the sum of all nine. Four kernels make a *group*, which reads one
 //! mix of channels at one dilation, so that the nine are summed once for all four.
 
-use std::hint::black_box;
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
 use pipe_data::Rng;
+use pipe_simd::lanes::vectorisation_barrier;
 use rand::RngExt;
 
 use super::batch::{BATCH_TRACES, Lanes, MAX_VALUE, ONE, ViewBatch};
@@ -92,7 +92,13 @@ impl Kernels {
         let segments = view.segments().collect_vec();
         let feature_of_count = &FEATURE_OF_COUNT[..];
         let counts = count_passes(&self.groups, &segments, batch);
-        counts.iter().map(|count| count.0.map(|count| feature_of_count[count as usize])).collect()
+        let mut features = vec![[0; BATCH_TRACES]; counts.len()];
+        for (features, counts) in features.iter_mut().zip(&counts) {
+            for (feature, &count) in features.iter_mut().zip(&counts.0) {
+                *feature = feature_of_count[count as usize];
+            }
+        }
+        features
     }
 }
 
@@ -111,10 +117,13 @@ fn count_passes(groups: &[Group], segments: &[Range<usize>], batch: &ViewBatch) 
     let mut counts = vec![Lanes::default(); KERNELS_PER_VIEW * segments.len()];
     let counts_by_group = counts.chunks_mut(KERNELS_PER_GROUP * segments.len());
     for (group, counts) in groups.iter().zip(counts_by_group) {
-        group.mix_channels(batch, &mut padded[margin..][..length]);
-        let first_tap = margin - TAPS / 2 * group.dilation;
+        group.mix_channels(batch, &mut padded[margin..][..batch.occupied]);
+        let reach = TAPS / 2 * group.dilation;
         for (number, segment) in segments.iter().enumerate() {
-            let passes = group.count_passes(&padded[first_tap + segment.start..], segment.len());
+            // Further on, all taps read zeros, and an output of 0 passes no level.
+            let positions = segment.start..segment.end.min(batch.occupied + reach);
+            let passes =
+                group.count_passes(&padded[margin - reach + segment.start..], positions.len());
             for (kernel, passes) in passes.into_iter().enumerate() {
                 counts[kernel * segments.len() + number] = passes;
             }
@@ -128,11 +137,12 @@ impl Group {
     #[inline(always)]
     fn mix_channels(&self, batch: &ViewBatch, mixed: &mut [Lanes]) {
         for (number, SignedChannel { channel, is_negated }) in self.mix.iter().enumerate() {
-            for (sum, &value) in mixed.iter_mut().zip(batch.channel(*channel)) {
-                // This keeps the compiler from making vectors across positions.
-                black_box(());
-                let earlier = if number == 0 { Lanes::default() } else { *sum };
-                *sum = if *is_negated { earlier.minus(value) } else { earlier.plus(value) };
+            let values = batch.channel(*channel);
+            match (number, is_negated) {
+                (0, false) => update(mixed, values, |_, value| value),
+                (0, true) => update(mixed, values, |_, value| value.wrapping_neg()),
+                (_, false) => update(mixed, values, i16::wrapping_add),
+                (_, true) => update(mixed, values, i16::wrapping_sub),
             }
         }
     }
@@ -141,16 +151,22 @@ impl Group {
     /// reads the start of `mixed`.
     #[inline(always)]
     fn count_passes(&self, mixed: &[Lanes], positions: usize) -> [Lanes; KERNELS_PER_GROUP] {
+        // With plain loops the compiler sees that all these slices have one length, and so checks
+        // no index below.
         let tap = |number: usize| &mixed[number * self.dilation..][..positions];
-        let taps: [_; TAPS] = std::array::from_fn(tap);
-        let positive_taps = self.kernels.map(|kernel| kernel.positive_taps.map(tap));
-        // Only outputs above a bound are counted. Those below a negative level are the rest.
-        let bounds = self.kernels.map(|Kernel { level, .. }| level - i16::from(level < 0));
-        let bounds = bounds.map(|bound| Lanes([bound; BATCH_TRACES]));
+        let taps = [tap(0), tap(1), tap(2), tap(3), tap(4), tap(5), tap(6), tap(7), tap(8)];
+        let mut positive_taps = [[tap(0); 3]; KERNELS_PER_GROUP];
+        let mut bounds = [Lanes::default(); KERNELS_PER_GROUP];
+        for kernel in 0..KERNELS_PER_GROUP {
+            let Kernel { positive_taps: [first, second, third], level } = self.kernels[kernel];
+            positive_taps[kernel] = [tap(first), tap(second), tap(third)];
+            // Only outputs above a bound are counted. Those below a negative level are the rest.
+            bounds[kernel] = Lanes([level - i16::from(level < 0); BATCH_TRACES]);
+        }
 
         let mut counts = [Lanes::default(); KERNELS_PER_GROUP];
         for position in 0..positions {
-            black_box(());
+            vectorisation_barrier();
             let mut total = Lanes::default();
             for tap in taps {
                 total = total.plus(tap[position]);
@@ -169,5 +185,75 @@ impl Group {
             }
         }
         counts
+    }
+}
+
+/// Replaces each of `sums` with what `combine` makes of it and of its value among `values`.
+#[inline(always)]
+fn update(sums: &mut [Lanes], values: &[Lanes], combine: impl Fn(i16, i16) -> i16) {
+    for (sum, &value) in sums.iter_mut().zip(values) {
+        vectorisation_barrier();
+        *sum = sum.zip(value, &combine);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::views::{Cells, TIMED_VIEWS};
+    use super::*;
+    use crate::notation::{any_trace, rng, seeded};
+
+    /// One feature of the trace in `lane`, by the definition of a convolution.
+    fn by_definition(
+        group: &Group,
+        kernel: Kernel,
+        segment: Range<usize>,
+        batch: &ViewBatch,
+        lane: usize,
+    ) -> u8 {
+        let mut count = 0.0;
+        for position in segment {
+            let mut output = 0.0;
+            for (tap, mixed) in (0..TAPS).cartesian_product(&group.mix) {
+                let at = (position + tap * group.dilation).checked_sub(4 * group.dilation);
+                let value = at.and_then(|at| batch.channel(mixed.channel).get(at));
+                let weight = if kernel.positive_taps.contains(&tap) { 2.0 } else { -1.0 };
+                let sign = if mixed.is_negated { -1.0 } else { 1.0 };
+                output += weight * sign * value.map_or(0.0, |value| f64::from(value.0[lane]));
+            }
+            count += f64::from(output / f64::from(kernel.level) > 1.0);
+        }
+        (8.0 * f64::sqrt(count)).round() as u8
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4, ..seeded() })]
+
+        #[test]
+        fn features_count_where_a_convolution_passes_its_level(
+            traces in prop::collection::vec(any_trace(), 1..=BATCH_TRACES),
+            seed: u64,
+        ) {
+            let split = |cell: &pipe_data::Cell| (cell.time_ns, cell.direction as i8);
+            let observed: Vec<(Vec<_>, Vec<_>)> =
+                traces.iter().map(|trace| trace.iter().map(split).unzip()).collect();
+            let cells = observed.iter().map(|(times_ns, signs)| Cells { times_ns, signs });
+            let cells = cells.collect_vec();
+            let mut batch = ViewBatch::default();
+            for view in TIMED_VIEWS {
+                batch.fill(view, &cells);
+                let kernels = Kernels::draw(view, &mut rng(seed));
+                let mut features = kernels.apply(view, &batch).into_iter();
+                for (number, group) in kernels.groups.iter().enumerate() {
+                    let lane = number % cells.len();
+                    for (kernel, segment) in itertools::iproduct!(group.kernels, view.segments()) {
+                        let expected = by_definition(group, kernel, segment, &batch, lane);
+                        prop_assert_eq!(features.next().unwrap()[lane], expected);
+                    }
+                }
+            }
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! `features.rocket`.
 //!
-//! A trace is seen in several [views](views), each a few channels over time or over its cells.
-//! Random [kernels](kernels) slide over each view, and a feature counts the positions in one
+//! A trace is seen in several [views], each a few channels over time or over its cells.
+//! Random [kernels] slide over each view, and a feature counts the positions in one
 //! segment of the view where a kernel's output passes a level.
 //!
 //! Views and kernels compute in whole numbers, so the features are the same on every CPU. The

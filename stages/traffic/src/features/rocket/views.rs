@@ -60,6 +60,9 @@ impl Cells<'_> {
 pub enum Scale {
     /// The value is the sum.
     Linear,
+    /// The value is the square root of the sum, up to the greatest value that a view can hold,
+    /// which stands for 433 or more.
+    Root,
     /// The value is ln(1 + the sum).
     Log,
 }
@@ -81,16 +84,19 @@ impl View {
     }
 
     /// The positions of each segment. Every kernel gives one feature for each.
-    pub fn segments(&self) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
+    pub fn segments(&self) -> impl ExactSizeIterator<Item = Range<usize>> + Clone + use<> {
         self.borders.windows(2).map(|ends| ends[0]..ends[1])
     }
 
-    /// Replaces `values` with the sums of one trace, one whole channel after the other.
-    pub fn sum(&self, cells: Cells, values: &mut Vec<f32>) {
+    /// Replaces `values` with the sums of one trace, one whole channel after the other. Returns
+    /// the position from which on all of them are zero.
+    pub fn sum(&self, cells: Cells, values: &mut Vec<f32>) -> usize {
         let length = self.length();
         values.clear();
         values.resize(self.channels.len() * length, 0.0);
-        (self.add_cells)(cells, &mut Sums { values, length });
+        let mut sums = Sums { values, length, occupied: 0 };
+        (self.add_cells)(cells, &mut sums);
+        sums.occupied
     }
 }
 
@@ -133,6 +139,12 @@ pub const TIMED_VIEWS: &[View] = &[
         borders: &[0, 64, 128, 192, 256],
         add_cells: by_progress,
     },
+    View {
+        name: "volume",
+        channels: &[Scale::Root; 2],
+        borders: &[0, 8, 20, 40, 72, 128, 256],
+        add_cells: by_direction,
+    },
 ];
 
 /// The only view of a trace without times, which is the first channel of the view `cells`.
@@ -154,6 +166,8 @@ const CELLS_PER_POSITION: usize = 5;
 struct Sums<'a> {
     values: &'a mut [f32],
     length: usize,
+    /// One more than the last position that was added to.
+    occupied: usize,
 }
 
 impl Sums<'_> {
@@ -162,6 +176,7 @@ impl Sums<'_> {
     fn add(&mut self, channel: usize, position: usize, amount: f32) {
         if position < self.length {
             self.values[channel * self.length + position] += amount;
+            self.occupied = self.occupied.max(position + 1);
         }
     }
 }
@@ -178,6 +193,17 @@ fn by_time(cells: Cells, slot_ns: f64, sums: &mut Sums) {
 /// As [`by_time`], in slots that divide the trace's duration evenly.
 fn by_share_of_time(cells: Cells, sums: &mut Sums) {
     by_time(cells, cells.duration_ns() / sums.length as f64, sums);
+}
+
+/// Counts the outgoing and the incoming cells in each quarter of a second.
+///
+/// A defense such as RegulaTor sets every gap itself, and leaves only the rate of sending to tell
+/// pages apart. Classes of gaps scatter that rate over channels, and a logarithm flattens it.
+fn by_direction(cells: Cells, sums: &mut Sums) {
+    const SLOT_NS: i64 = NANOS_PER_SECOND / 4;
+    for cell in cells.timed() {
+        sums.add(usize::from(!cell.is_outgoing), (cell.time_ns / SLOT_NS) as usize, 1.0);
+    }
 }
 
 /// For each `step` cells in turn, counts the outgoing ones and sums the gaps.
@@ -216,5 +242,41 @@ fn by_progress(cells: Cells, sums: &mut Sums) {
             sums.add(2, position, 1.0);
         }
         sums.add(3, position, cell.gap_ns as f32 * GAP_UNITS_PER_NS);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+    use crate::notation::observed;
+
+    /// The second and the fifth cell follow, so only the third and the last are lone.
+    const TRACE: &str = "0+ 0+ 130- 135- 135+ 1000-";
+
+    /// The sums that are not zero, each as `CHANNEL@POSITION=SUM`.
+    fn sums(view: &View) -> String {
+        let (times_ns, signs) = observed(TRACE);
+        let mut sums = Vec::new();
+        view.sum(Cells { times_ns: &times_ns, signs: &signs }, &mut sums);
+        let nonzero = sums.iter().enumerate().filter(|&(_, &sum)| sum != 0.0);
+        let length = view.length();
+        nonzero.map(|(at, sum)| format!("{}@{}={sum:.1}", at / length, at % length)).join(" ")
+    }
+
+    #[test]
+    fn each_view_holds_what_its_description_says() {
+        let expected = [
+            "0@0=2.0 0@1=1.0 5@1=1.0 9@1=1.0 9@8=1.0",
+            "0@0=2.0 0@34=1.0 5@34=1.0 9@33=1.0 9@255=1.0",
+            "0@0=2.0 0@138=1.0 5@138=1.0 9@133=1.0 9@1023=1.0",
+            "0@0=3.0 1@0=2.7 1@1=17.3",
+            "0@0=3.0 1@0=2.7",
+            "0@0=1.0 1@127=1.0 1@255=1.0 2@128=2.0 2@255=1.0 3@128=2.7 3@255=17.3",
+            "0@0=3.0 1@0=2.0 1@4=1.0",
+        ];
+        assert_eq!(TIMED_VIEWS.iter().map(sums).collect_vec(), expected);
+        assert_eq!(sums(&DIRECTIONS_VIEW), "0@0=3.0");
     }
 }
