@@ -25,6 +25,14 @@ pub struct Rows {
 /// A model's prediction for each of some [`Rows`].
 pub type RowPredictions = Vec<Prediction<'static>>;
 
+/// Turns a prediction that ranks and scores indices into `classes` into one about those classes.
+pub fn with_classes(mut prediction: Prediction<'static>, classes: &[u32]) -> Prediction<'static> {
+    for ranked in prediction.ranking.to_mut() {
+        *ranked = classes[*ranked as usize];
+    }
+    Prediction { scored_classes: classes.to_vec().into(), ..prediction }
+}
+
 impl Records for Rows {
     type Elem = f32;
 

@@ -7,12 +7,17 @@ use ndarray::{Array1, Array2};
 use pipe_data::TrainingTask;
 
 /// The classes of each training row, by the row's position among them.
+///
+/// The regression knows only the classes that have training rows, and numbers those from 0. Any
+/// other would score 0 in every row, and so take a share of the probability.
 pub struct Labels {
     /// Each row's classes. Unless `are_sets`, it has exactly one.
     pub of_row: Vec<Vec<usize>>,
     pub are_sets: bool,
     /// The number of rows that have each class.
     pub class_sizes: Vec<usize>,
+    /// The task's number for each class, in rising order.
+    pub task_classes: Vec<u32>,
 }
 
 impl Labels {
@@ -22,19 +27,19 @@ impl Labels {
             Some(sets) => sets[row as usize].iter().copied().unique().collect(),
             None => vec![task.labels[row as usize]],
         };
-        Self::new(
-            rows.iter().map(labels_of).collect(),
-            task.classes.len(),
-            task.label_sets.is_some(),
-        )
+        Self::new(rows.iter().map(labels_of).collect(), task.label_sets.is_some())
     }
 
-    pub fn new(of_row: Vec<Vec<usize>>, class_count: usize, are_sets: bool) -> Self {
-        let mut class_sizes = vec![0; class_count];
-        for &class in of_row.iter().flatten() {
-            class_sizes[class] += 1;
+    /// Takes each row's classes, by the task's numbers for them.
+    pub fn new(mut of_row: Vec<Vec<usize>>, are_sets: bool) -> Self {
+        let present = of_row.iter().flatten().map(|&class| class as u32);
+        let task_classes = present.sorted_unstable().dedup().collect_vec();
+        let mut class_sizes = vec![0; task_classes.len()];
+        for class in of_row.iter_mut().flatten() {
+            *class = task_classes.partition_point(|&other| (other as usize) < *class);
+            class_sizes[*class] += 1;
         }
-        Self { of_row, are_sets, class_sizes }
+        Self { of_row, are_sets, class_sizes, task_classes }
     }
 
     /// The share of the rows that have each class.

@@ -155,10 +155,7 @@ impl<'a> Node<'a> {
         let mut rows = task.split.problems[problem].train.clone();
         rows.sort_unstable();
         let labels = Labels::of(task, &rows);
-        ensure!(
-            labels.class_sizes.iter().filter(|&&size| size > 0).count() > 1,
-            "the training rows are all of one class"
-        );
+        ensure!(labels.class_sizes.len() > 1, "the training rows are all of one class");
         let source = Source::fit(features, &rows, stage.weighting)?;
         source.ensure_finite(&rows)?;
 
@@ -194,6 +191,8 @@ impl<'a> Node<'a> {
         }
         let probabilities = Probabilities::fit(&held_out, &labels);
         let linear = solved.linear;
-        Ok((source, Model { design, linear, probabilities }))
+        let has_every_class = labels.task_classes.len() == task.classes.len();
+        let classes = (!has_every_class).then_some(labels.task_classes);
+        Ok((source, Model { design, linear, probabilities, classes }))
     }
 }

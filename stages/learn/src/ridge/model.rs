@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::design::{Design, DesignMatrix};
 use super::probabilities::Probabilities;
 use super::source::Source;
-use crate::rows::RowPredictions;
+use crate::rows::{RowPredictions, with_classes};
 use crate::tensors::{Stored, Tensors};
 
 /// How many rows one thread predicts at a time.
@@ -33,6 +33,8 @@ pub struct Model {
     pub design: Design,
     pub linear: Linear,
     pub probabilities: Probabilities,
+    /// The task's number for each of the model's classes, if the task has others too.
+    pub classes: Option<Vec<u32>>,
 }
 
 impl Model {
@@ -47,7 +49,11 @@ impl Model {
             let scores = self.linear.scores(self.design.rows(source, rows));
             let mut predictions = Vec::new();
             for (&row, scores) in izip!(rows, scores.rows()) {
-                predictions.push(compact(row, self.probabilities.predict(scores.to_vec())));
+                let mut prediction = self.probabilities.predict(scores.to_vec());
+                if let Some(classes) = &self.classes {
+                    prediction = with_classes(prediction, classes);
+                }
+                predictions.push(compact(row, prediction));
             }
             predictions
         };
@@ -61,6 +67,9 @@ impl Stored for Model {
         tensors.put("weights", &Vec::from_iter(self.linear.weights.iter().copied()));
         tensors.put("intercepts", &self.linear.intercepts.to_vec());
         self.probabilities.store(tensors);
+        if let Some(classes) = &self.classes {
+            tensors.put("classes", classes);
+        }
     }
 
     fn restore(tensors: &Tensors) -> Result<Self> {
@@ -69,6 +78,7 @@ impl Stored for Model {
         let shape = (design.width(), intercepts.len());
         let linear =
             Linear { weights: Array2::from_shape_vec(shape, tensors.get("weights"))?, intercepts };
-        Ok(Self { design, linear, probabilities: Probabilities::restore(tensors)? })
+        let classes = Some(tensors.get("classes")).filter(|classes| !classes.is_empty());
+        Ok(Self { design, linear, probabilities: Probabilities::restore(tensors)?, classes })
     }
 }

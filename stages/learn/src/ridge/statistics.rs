@@ -94,7 +94,7 @@ impl<'a> Strip<'a> {
         let mut between = vec![0.0; width];
         for (&size, class_sums) in izip!(&labels.class_sizes, self.class_sums.chunks(width)) {
             let share = size as f64 / label_count;
-            let inverse_size = (size.max(1) as f64).recip();
+            let inverse_size = (size as f64).recip();
             for (between, class_sum, mean) in izip!(&mut between, class_sums, &means) {
                 *between += share * (class_sum * inverse_size - mean).powi(2);
             }

@@ -41,7 +41,7 @@ impl Example {
         }
         let source = Source::Memory { matrix, vocabulary: None };
         let rows = (0..values.nrows() as u32).collect_vec();
-        let labels = Labels::new((0..rows.len()).map(|row| vec![row % 3]).collect(), 3, false);
+        let labels = Labels::new((0..rows.len()).map(|row| vec![row % 3]).collect(), false);
         let design = Design::fit(&statistics::of_columns(&source, &rows, &labels), options);
         Self { source, rows, labels, design }
     }
@@ -201,10 +201,17 @@ fn rows_that_are_all_alike_get_the_shares_of_the_classes() {
 }
 
 #[test]
+fn a_class_without_training_rows_gets_no_column() {
+    let labels = Labels::new(vec![vec![7], vec![2], vec![7]], false);
+    assert_eq!((labels.of_row.concat(), labels.task_classes), (vec![1, 0, 1], vec![2, 7]));
+    assert_eq!(labels.class_sizes, [1, 2]);
+}
+
+#[test]
 fn the_probability_of_a_label_in_a_set_is_how_often_its_score_was_right() {
     // Of ten rows, nine have the two classes that they score high, and one has the other two.
     let sets = (0..1000).map(|row| if row % 10 == 0 { vec![2, 3] } else { vec![0, 1] });
-    let labels = Labels::new(sets.collect(), 4, true);
+    let labels = Labels::new(sets.collect(), true);
     let scores = vec![0.6, 0.6, 0.2, 0.2];
     let held_out = (0..1000).map(|position| HeldOutScores { position, scores: scores.clone() });
     let prediction = Probabilities::fit(&held_out.collect_vec(), &labels).predict(scores);

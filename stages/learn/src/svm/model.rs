@@ -6,7 +6,7 @@ use pipe_data::Prediction;
 
 use super::pairs::Tally;
 use super::set::SvmSet;
-use crate::rows::{RowPredictions, Rows, impl_predict_inplace};
+use crate::rows::{RowPredictions, Rows, impl_predict_inplace, with_classes};
 use crate::tensors::{Stored, Tensors};
 
 /// Which binary SVMs a model has, and how they choose a class. The numbers are a stored format.
@@ -141,14 +141,6 @@ impl SvmModel {
 }
 
 impl_predict_inplace!(SvmModel);
-
-/// Turns a prediction that ranks and scores indices into `classes` into one about those classes.
-fn with_classes(mut prediction: Prediction<'static>, classes: &[u32]) -> Prediction<'static> {
-    for ranked in prediction.ranking.to_mut() {
-        *ranked = classes[*ranked as usize];
-    }
-    Prediction { scored_classes: classes.to_vec().into(), ..prediction }
-}
 
 impl Stored for SvmModel {
     fn store(&self, tensors: &mut Tensors) {
