@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, UInt8Type, UInt32Type};
-use arrow_array::{ArrowPrimitiveType, StringArray};
+use arrow_array::{ArrowPrimitiveType, StringArray, UInt32Array};
 use pipe_engine::{Artifact, Job, Recipe, Resolution};
 use serde::{Deserialize, Serialize};
 
@@ -143,6 +143,13 @@ impl Features {
             .then(|| self.table.slice::<UInt32Type>("columns", row))
     }
 
+    /// For the words of a query, see [`WordRow::first_of_day`]. Other features, and the words that
+    /// an earlier release stored, have no such row.
+    pub fn first_of_day(&self, row: usize) -> Option<u32> {
+        let is_stored = self.table.has_column("first_of_day");
+        is_stored.then(|| self.table.number::<UInt32Type>("first_of_day", row))
+    }
+
     /// For a sequence that leaves its length to the model, the length to choose for these `rows`:
     /// at least the published one, and enough for nine in ten of them to fit whole.
     pub fn length_for(&self, rows: impl Iterator<Item = usize>) -> Option<usize> {
@@ -244,20 +251,18 @@ impl Features {
         }))
     }
 
-    /// Like [`Self::write`], for the words of queries. `entries` gives the columns of a row that
-    /// are not zero, in rising order, and their values.
+    /// Like [`Self::write`], for the words of queries.
     pub fn write_sparse(
         job: &Job,
         samples: &Samples,
         info: impl Into<FeatureInfo>,
-        entries: impl Fn(usize) -> (Vec<u32>, Vec<f32>) + Sync,
+        words: impl Fn(usize) -> WordRow + Sync,
     ) -> Result<()> {
         let header = FeaturesHeader::new(job, samples.synthetic, info);
         let writer =
             TableWriter::create(&job.out().join(FILE), &header, SHORT_ROWS, &sparse_columns)?;
         writer.write_parallel(job, samples.len(), |row| {
-            let (columns, values) = entries(row);
-            Ok(Some(SparseRow { sample: samples.at(row), columns, values }))
+            Ok(Some(SparseRow { sample: samples.at(row), words: words(row) }))
         })
     }
 }
@@ -306,17 +311,30 @@ fn dense_columns<T: ArrowPrimitiveType>(
     columns
 }
 
+/// The features of one query.
+pub struct WordRow {
+    /// The columns that are not zero, in rising order.
+    pub columns: Vec<u32>,
+    /// The value in each of those columns.
+    pub values: Vec<f32>,
+    /// The first row in which the same user sent the same text on the same day. It is the row's own
+    /// number, unless the query is a repeat.
+    pub first_of_day: u32,
+}
+
 /// The words of one query, on their way to a file.
 struct SparseRow {
     sample: Sample,
-    columns: Vec<u32>,
-    values: Vec<f32>,
+    words: WordRow,
 }
 
 fn sparse_columns(rows: &[SparseRow]) -> Vec<Column> {
     let mut columns = Sample::columns(rows.iter().map(|row| &row.sample));
-    columns.push(Column::slices::<UInt32Type>("columns", rows.iter().map(|row| &row.columns[..])));
-    columns.push(Column::slices::<Float32Type>("values", rows.iter().map(|row| &row.values[..])));
+    let words = || rows.iter().map(|row| &row.words);
+    columns.push(Column::slices::<UInt32Type>("columns", words().map(|row| &row.columns[..])));
+    columns.push(Column::slices::<Float32Type>("values", words().map(|row| &row.values[..])));
+    let first_of_day = UInt32Array::from_iter_values(words().map(|row| row.first_of_day));
+    columns.push(Column::required("first_of_day", first_of_day));
     columns
 }
 

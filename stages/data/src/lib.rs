@@ -53,7 +53,7 @@ pub use copy_rotation::CopyRotation;
 pub use defended::{AllowedChanges, RealCells};
 pub use features::{
     Extent, FeatureInfo, FeatureRow, Features, NEEDS_NO_SCALE, Obfuscation, PUBLISHED_LENGTH,
-    StoredRow,
+    StoredRow, WordRow,
 };
 pub use interval::{Share, Uncertainty, student, wilson};
 pub use lineage::{Lineage, SampleLayout};

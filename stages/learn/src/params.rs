@@ -32,10 +32,26 @@ pub struct CommonParams {
     /// For word features, the value that a word's column holds.
     #[serde(default)]
     pub weighting: Weighting,
+    /// For word features, how often the model trains on a query that a user repeats. Every repeat
+    /// is tested in any case.
+    #[serde(default)]
+    #[schemars(extend("x-added" = ["all"]))]
+    pub repeats: Repeats,
     /// Which class wins among classes of equal score. The default is `random`, or `first` with
     /// the preset `weka`.
     #[schemars(extend("x-added" = [null, "first"]))]
     ties: Option<Ties>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Repeats {
+    /// The model trains on every row.
+    #[default]
+    All,
+    /// The model trains on a user's query once for each day on which it was sent. A query that is
+    /// logged again for each page of results then weighs no more than another.
+    Daily,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]

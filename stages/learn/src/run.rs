@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use pipe_data::{
@@ -23,7 +23,7 @@ use crate::learner::{
     FitContext, Learner, MakeRng, Model, OverlappingProblems, Progress, Subproblem,
 };
 use crate::matrix::Matrix;
-use crate::params::CommonParams;
+use crate::params::{CommonParams, Repeats};
 use crate::preparation::Preparation;
 use crate::provenance::Provenance;
 use crate::rows::{RowPredictions, Rows};
@@ -55,6 +55,7 @@ pub fn run<L: Learner>(
     }
     let features = task.features(&[("features", &common.features)])?.remove(0);
     let (matrix, matrix_ids) = read_used_rows(&features, &task.split.used())?;
+    let first_of_day = first_rows_of_day(&features, common.repeats, is_training)?;
     let Features { shape, .. } = features;
 
     let steps_done = Mutex::new(0.0);
@@ -71,6 +72,7 @@ pub fn run<L: Learner>(
         shape,
         matrix: Arc::new(matrix),
         matrix_ids,
+        first_of_day,
         provenance: Provenance::of_each(&task.split.samples),
         progress: &progress,
         training_time: Stopwatch::default(),
@@ -98,6 +100,23 @@ fn read_used_rows(features: &Features, is_used: &[bool]) -> Result<(Matrix, Vec<
         matrix_ids[sample] = id as u32;
     }
     Ok((Matrix::read(features, &samples)?, matrix_ids))
+}
+
+/// Each sample's [`Features::first_of_day`], if a model is to train on one repeat a day.
+fn first_rows_of_day(
+    features: &Features,
+    repeats: Repeats,
+    is_training: bool,
+) -> Result<Option<Vec<u32>>> {
+    if repeats == Repeats::All || !is_training || !matches!(features.shape, Shape::Words { .. }) {
+        return Ok(None);
+    }
+    let rows = (0..features.samples.len()).map(|sample| features.first_of_day(sample));
+    let first_rows = rows.collect::<Option<_>>().context(
+        "an earlier release made `features`, and marked no repeats; `--force` that stage, or set \
+         `repeats = \"all\"`",
+    )?;
+    Ok(Some(first_rows))
 }
 
 /// Adds up the time that some work takes, over all the threads that do it.
@@ -155,6 +174,8 @@ struct Runner<'a, L> {
     matrix: Arc<Matrix>,
     /// Each sample's row id in `matrix`.
     matrix_ids: Vec<u32>,
+    /// See [`first_rows_of_day`].
+    first_of_day: Option<Vec<u32>>,
     /// Each sample's provenance, if samples can be related.
     provenance: Option<Vec<Provenance>>,
     progress: Progress<'a>,
@@ -209,8 +230,17 @@ impl<L: Learner> Runner<'_, L> {
         }
     }
 
+    /// What a model trains on of these `samples`. Repeats are dropped only here, and stay among the
+    /// split's training rows, so that `predict` never takes them for unseen.
     fn dataset(&self, samples: &[u32]) -> Dataset {
-        Dataset::new(self.rows(samples), self.targets(samples))
+        let mut samples = samples.to_vec();
+        if let Some(first_of_day) = &self.first_of_day {
+            // A real query and a decoy with its text are both kept, if the learner may know that.
+            let class_of = |sample: usize| (!L::UNSUPERVISED).then(|| self.task.labels[sample]);
+            let key = |&sample: &u32| (first_of_day[sample as usize], class_of(sample as usize));
+            samples = samples.into_iter().unique_by(key).collect();
+        }
+        Dataset::new(self.rows(&samples), self.targets(&samples))
     }
 
     fn predict(&self, fitted: &Fitted<L>, samples: &[u32]) -> Result<RowPredictions> {

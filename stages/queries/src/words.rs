@@ -14,11 +14,12 @@ use anyhow::Result;
 use indexmap::IndexSet;
 use itertools::Itertools;
 use pipe_data::{
-    DAY_MS, FeatureInfo, Features, NEEDS_NO_SCALE, Name, Queries, Shape, Timestamp, grouped,
+    DAY_MS, FeatureInfo, Features, NEEDS_NO_SCALE, Name, Queries, Shape, Timestamp, WordRow,
+    grouped,
 };
 use pipe_engine::{Input, Invalid, Job, Stage, StageProperties};
 use rayon::prelude::*;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
@@ -55,6 +56,16 @@ pub struct Words {
     /// spaces, such as Chinese, needs 2.
     #[serde(default)]
     character_grams: Vec<NonZeroU8>,
+    /// Whether each whole query gets a column too, so that an exact repeat stands out from a query
+    /// that only shares some words.
+    #[serde(default)]
+    #[schemars(extend("x-added" = [false]))]
+    whole_query: bool,
+    /// Whether each number of words gets a column, which counts as one more word of the query. It
+    /// tells users apart a little even by words that are all new.
+    #[serde(default)]
+    #[schemars(extend("x-added" = [false]))]
+    length_word: bool,
     /// Whether to add a column with the number of words in the query.
     #[serde(default)]
     length: bool,
@@ -91,7 +102,8 @@ impl Stage for Words {
 
     // No default depends on another, so this only checks the parameters.
     fn resolve_defaults(&mut self) -> Result<(), Invalid> {
-        let has_terms = self.words || !self.character_grams.is_empty();
+        let has_terms =
+            self.words || self.whole_query || self.length_word || !self.character_grams.is_empty();
         let has_columns = has_terms || !self.numeric_columns().is_empty();
         let message = "without words it needs `length`, `date` or `window_hours`";
         Invalid::unless(has_columns, "words", message)
@@ -116,12 +128,27 @@ impl Stage for Words {
         let shape = Shape::Words { columns, numbers: numeric_count, shown: self.show_words };
         // `predict` sees only the features, and needs to know which rows an obfuscator covered.
         let info = FeatureInfo { obfuscation: queries.obfuscation(), ..shape.into() };
+        let first_of_day = first_rows_of_day(&queries, &text_of_row);
         Features::write_sparse(job, &queries.samples, info, |row| {
             let numeric = self.numeric_values(queries.text(row), queries.time(row));
             let term_counts = term_columns.counts(text_of_row[row] as usize);
-            numeric.chain(term_counts).filter(|&(_column, value)| value != 0.0).unzip()
+            let entries = numeric.chain(term_counts).filter(|&(_column, value)| value != 0.0);
+            let (columns, values) = entries.unzip();
+            WordRow { columns, values, first_of_day: first_of_day[row] }
         })
     }
+}
+
+/// For each row, the first one in which its user sent the same text on the same day.
+fn first_rows_of_day(queries: &Queries, text_of_row: &[u32]) -> Vec<u32> {
+    let of_user = |rows: &std::ops::Range<usize>| {
+        let mut first_rows = FxHashMap::default();
+        rows.clone().map(move |row| {
+            let day = queries.time(row).0.div_euclid(DAY_MS);
+            *first_rows.entry((day, text_of_row[row])).or_insert(row as u32)
+        })
+    };
+    queries.rows.par_iter().flat_map_iter(of_user).collect()
 }
 
 type DistinctTexts<'a> = IndexSet<&'a str, FxBuildHasher>;
@@ -208,6 +235,13 @@ impl Words {
                 terms.push(Itertools::intersperse(run.iter().map(Name::as_str), " ").collect());
             }
         }
+        // No word has a quotation mark or a bracket, so those keep these terms apart from words.
+        if self.whole_query {
+            terms.push(format!("\"{}\"", words(text).join(" ")).into());
+        }
+        if self.length_word {
+            terms.push(format!("({} words)", words(text).count()).into());
+        }
         for length in &self.character_grams {
             for word in words(text) {
                 for run in word.chars().collect_vec().windows(length.get().into()) {
@@ -273,6 +307,9 @@ mod tests {
 
         let pairs_of_characters = stage(json!({ "words": false, "character_grams": [2] }));
         assert_eq!(pairs_of_characters.terms("天气好 a"), [":天气", ":气好"]);
+
+        let whole = stage(json!({ "whole_query": true, "length_word": true }));
+        assert_eq!(whole.terms("cakes.com"), ["cakes", "com", "\"cakes com\"", "(2 words)"]);
     }
 
     #[test]

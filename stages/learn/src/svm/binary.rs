@@ -5,46 +5,82 @@
 //! *coefficient* for each row. A coefficient here is the textbook's α times y. So it lies in [0, C]
 //! for a positive row and in [−C, 0] for a negative one, w = Σ coefficient · x, and the
 //! coefficients sum to zero.
+//!
+//! With the *squared hinge*, each row's term of the sum is squared. A coefficient then has no bound
+//! but zero, and the dual objective instead loses coefficient² / 4C for each row.
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::kernel::Kernel;
 use crate::solver::Solver;
+
+/// What a row costs that falls short of its margin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Loss {
+    /// The row costs C times its shortfall, as in LIBSVM.
+    #[default]
+    Hinge,
+    /// The row costs C times the square of its shortfall, as in scikit-learn's `LinearSVC`. Unlike
+    /// there, the bias is not penalised.
+    SquaredHinge,
+}
+
+/// How much the rows of each class weigh.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ClassWeights {
+    /// Every row weighs the same.
+    None,
+    /// The two sides of each binary SVM weigh the same in total.
+    Balanced,
+    /// All classes weigh the same in total, as all users do in `mean_tpr`. For `ava` this is the
+    /// same as `balanced`.
+    Equal,
+}
 
 /// The settings for fitting one binary SVM.
 #[derive(Clone, Copy)]
 pub struct BinaryParams {
     pub kernel: Kernel,
+    pub loss: Loss,
     /// C, before any balancing.
     pub cost: f64,
-    /// Whether the two sides weigh the same in total, however many rows each has.
-    pub is_balanced: bool,
+    pub class_weights: ClassWeights,
     /// The violation of the optimality conditions below which the solver stops.
     pub tolerance: f64,
     pub solver: Solver,
 }
 
-/// C for one row of each side.
-#[derive(Clone, Copy)]
-pub struct Costs {
-    pub positive: f64,
-    pub negative: f64,
-}
-
-impl Costs {
-    pub fn of_side(self, is_positive: bool) -> f64 {
-        if is_positive { self.positive } else { self.negative }
-    }
+/// The rows of one binary problem, by position.
+pub struct Sides {
+    pub is_positive: Vec<bool>,
+    /// Each row's C.
+    pub costs: Vec<f64>,
 }
 
 impl BinaryParams {
-    /// The costs in a problem whose rows are on these sides.
-    pub fn costs(&self, is_positive: &[bool]) -> Costs {
-        if !self.is_balanced {
-            return Costs { positive: self.cost, negative: self.cost };
-        }
-        let rows = is_positive.len();
-        let positives = is_positive.iter().filter(|&&is_positive| is_positive).count();
-        let balanced = |side_rows: usize| self.cost * rows as f64 / (2 * side_rows) as f64;
-        Costs { positive: balanced(positives), negative: balanced(rows - positives) }
+    /// The problem of telling the `positive` class from all others, for rows of these `classes`.
+    pub fn sides(&self, classes: &[usize], positive: usize) -> Sides {
+        let is_positive = classes.iter().map(|&class| class == positive).collect_vec();
+        let costs = match self.class_weights {
+            ClassWeights::None => vec![self.cost; classes.len()],
+            ClassWeights::Balanced => self.even_costs(is_positive.iter().map(|&is| is.into())),
+            ClassWeights::Equal => self.even_costs(classes.iter().copied()),
+        };
+        Sides { is_positive, costs }
+    }
+
+    /// The costs with which every group weighs the same in total, given each row's group. Their
+    /// mean is C.
+    fn even_costs(&self, groups: impl Iterator<Item = usize> + Clone) -> Vec<f64> {
+        let mut sizes = vec![0; groups.clone().max().map_or(0, |last| last + 1)];
+        groups.clone().for_each(|group| sizes[group] += 1);
+        let rows: usize = sizes.iter().sum();
+        let group_count = sizes.iter().filter(|&&size| size > 0).count();
+        groups.map(|group| self.cost * rows as f64 / (group_count * sizes[group]) as f64).collect()
     }
 }
 

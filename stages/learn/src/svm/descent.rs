@@ -29,12 +29,12 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rustc_hash::FxHashMap;
 
-use super::binary::{BinaryParams, BinarySvm};
+use super::binary::{BinaryParams, BinarySvm, Loss, Sides};
 use super::optimality::StoppingTest;
 use super::packed::{
     BIAS_COLUMN, BIAS_DAMPING, DENSE_DAMPING, PackedEntry, PackedRows, add_scaled, dot,
 };
-use super::variable::{Interval, Variable};
+use super::variable::{Costs, HingeVariable, Interval, SquaredHingeVariable, Variable};
 
 /// How many rows with a zero coefficient may join an active set, or half as many as it has
 /// support vectors if that is more.
@@ -75,20 +75,33 @@ const CORRECTION_ROUNDS: usize = 8;
 pub fn solve(
     params: &BinaryParams,
     rows: &PackedRows,
-    is_positive: &[bool],
+    sides: &Sides,
     warm_start: Option<&BinarySvm>,
 ) -> BinarySvm {
-    let costs = params.costs(is_positive);
-    // Equal rows were packed into one. Each widens the bounds of their variable by its cost.
-    let mut variables = vec![Variable::default(); rows.ids.len()];
-    for (&position, &is_positive) in izip!(&rows.packed_positions, is_positive) {
-        let variable = &mut variables[position as usize];
+    match params.loss {
+        Loss::Hinge => solve_for::<HingeVariable>(params, rows, sides, warm_start),
+        Loss::SquaredHinge => solve_for::<SquaredHingeVariable>(params, rows, sides, warm_start),
+    }
+}
+
+fn solve_for<V: Variable>(
+    params: &BinaryParams,
+    rows: &PackedRows,
+    sides: &Sides,
+    warm_start: Option<&BinarySvm>,
+) -> BinarySvm {
+    let Sides { is_positive, costs } = sides;
+    // Equal rows were packed into one. Each adds its cost to its side of their variable.
+    let mut total_costs = vec![Costs { positive: 0.0, negative: 0.0 }; rows.ids.len()];
+    for (&position, &is_positive, cost) in izip!(&rows.packed_positions, is_positive, costs) {
+        let total = &mut total_costs[position as usize];
         if is_positive {
-            variable.upper_bound += costs.positive;
+            total.positive += cost;
         } else {
-            variable.lower_bound -= costs.negative;
+            total.negative += cost;
         }
     }
+    let variables = total_costs.into_iter().map(V::new).collect();
     // A cold start takes the mean side as its bias. If one side has most of the rows, as in
     // one-vs-all, that alone puts those near their margin.
     let positives = is_positive.iter().filter(|&&is_positive| is_positive).count();
@@ -117,11 +130,11 @@ pub fn solve(
 }
 
 /// A row of the active set, with all that a step needs in one place.
-struct ActiveRow<'a> {
+struct ActiveRow<'a, V> {
     /// The row's position among the packed rows.
     position: usize,
     /// A working copy of the row's variable.
-    variable: Variable,
+    variable: V,
     entries: &'a [PackedEntry],
     /// The sum of the row's squared values in the columns that no other row has. Those have no
     /// entries, and add this times the variable's value to the decision value.
@@ -134,8 +147,8 @@ struct ActiveRow<'a> {
     after_momentum: f64,
 }
 
-impl<'a> ActiveRow<'a> {
-    fn new(rows: &'a PackedRows, position: usize, variable: Variable) -> Self {
+impl<'a, V: Variable> ActiveRow<'a, V> {
+    fn new(rows: &'a PackedRows, position: usize, variable: V) -> Self {
         let entries = rows.row(position);
         let private_squared_norm = rows.private_squared_norms[position];
         let shared_squared_norm: f64 = entries.iter().map(|e| f64::from(e.value).powi(2)).sum();
@@ -145,8 +158,8 @@ impl<'a> ActiveRow<'a> {
             entries,
             private_squared_norm,
             inverse_squared_norm: (private_squared_norm + shared_squared_norm).recip(),
-            before_momentum: variable.value,
-            after_momentum: variable.value,
+            before_momentum: variable.value(),
+            after_momentum: variable.value(),
         }
     }
 
@@ -155,16 +168,16 @@ impl<'a> ActiveRow<'a> {
     /// does one at the *kink*, where its equal rows of both sides all have coefficients at their
     /// bounds.
     fn apply_momentum(&mut self, momentum: f64, weights: &mut [f64]) {
-        let value = self.variable.value;
+        let value = self.variable.value();
         if momentum > 0.0
             && let Some(Interval { low, high }) = self.variable.free_interval()
         {
             let extrapolated = value + (value - self.before_momentum) * momentum;
-            self.variable.value = extrapolated.max(low).min(high);
-            add_scaled(weights, self.entries, self.variable.value - value);
+            self.variable.set_value(extrapolated.max(low).min(high));
+            add_scaled(weights, self.entries, self.variable.value() - value);
         }
         self.before_momentum = value;
-        self.after_momentum = self.variable.value;
+        self.after_momentum = self.variable.value();
     }
 }
 
@@ -187,11 +200,11 @@ struct ExactWeights {
 }
 
 impl ExactWeights {
-    fn of(rows: &PackedRows, variables: &[Variable]) -> Self {
+    fn of(rows: &PackedRows, variables: &[impl Variable]) -> Self {
         let mut weights = vec![0.0; rows.width];
         for (position, variable) in variables.iter().enumerate() {
-            if variable.value != 0.0 {
-                add_scaled(&mut weights, rows.row(position), variable.value);
+            if variable.value() != 0.0 {
+                add_scaled(&mut weights, rows.row(position), variable.value());
             }
         }
         weights[BIAS_COLUMN] = 0.0;
@@ -205,10 +218,10 @@ impl ExactWeights {
 }
 
 /// The state of the solver.
-struct Descent<'a> {
+struct Descent<'a, V> {
     rows: &'a PackedRows,
     /// One for each packed row.
-    variables: Vec<Variable>,
+    variables: Vec<V>,
     /// The weight of each packed column. Those of ordinary columns are exact, and those of damped
     /// columns lag behind the variables. The bias is among them, so decision values include it.
     weights: Vec<f64>,
@@ -220,13 +233,14 @@ struct Descent<'a> {
     rng: Xoshiro256PlusPlus,
 }
 
-impl<'a> Descent<'a> {
+impl<'a, V: Variable> Descent<'a, V> {
     /// Starts from the bias of `start` and from its coefficients, as far as the bounds allow.
-    fn new(rows: &'a PackedRows, mut variables: Vec<Variable>, start: &BinarySvm) -> Self {
+    fn new(rows: &'a PackedRows, mut variables: Vec<V>, start: &BinarySvm) -> Self {
         let coefficients: FxHashMap<u32, f64> = start.support().collect();
         for (variable, id) in izip!(&mut variables, &rows.ids) {
             if let Some(coefficient) = coefficients.get(id) {
-                variable.value = coefficient.clamp(variable.lower_bound, variable.upper_bound);
+                let Interval { low, high } = variable.bounds();
+                variable.set_value(coefficient.clamp(low, high));
             }
         }
         let ExactWeights { mut weights, centring_offset } = ExactWeights::of(rows, &variables);
@@ -241,12 +255,12 @@ impl<'a> Descent<'a> {
     /// A row that meets its condition with room to spare is left out, which a free variable never
     /// does. Of the rest, all the support vectors are taken but only the worst of the others. Most
     /// rows that seem to matter at first turn out not to.
-    fn choose_active_set(&self) -> (Vec<ActiveRow<'a>>, f64) {
+    fn choose_active_set(&self) -> (Vec<ActiveRow<'a, V>>, f64) {
         let mut test = StoppingTest::new();
         let mut chosen = Vec::new();
         let mut candidates = Vec::new();
         for (position, variable) in self.variables.iter().enumerate() {
-            let decision = self.rows.decision_value(position, variable.value, &self.weights);
+            let decision = self.rows.decision_value(position, variable.value(), &self.weights);
             // The decision value includes the bias, so this is the range of *changes* to the bias
             // under which the variable is optimal. It is optimal now if a change of zero is inside.
             let range = variable.bias_range(decision);
@@ -255,7 +269,7 @@ impl<'a> Descent<'a> {
             if violation < 0.0 {
                 continue;
             }
-            if variable.value == 0.0 {
+            if variable.value() == 0.0 {
                 candidates.push((violation, position));
             } else {
                 chosen.push(position);
@@ -271,7 +285,7 @@ impl<'a> Descent<'a> {
     }
 
     /// Runs epochs on the `active` rows until one finds their violation below `goal`.
-    fn descend(&mut self, active: &mut [ActiveRow], goal: f64) {
+    fn descend(&mut self, active: &mut [ActiveRow<V>], goal: f64) {
         let mut order = Vec::from_iter(0..active.len() as u32);
         let mut last_violation = f64::INFINITY;
         let mut epochs_since_restart = 0.0;
@@ -313,7 +327,7 @@ impl<'a> Descent<'a> {
     /// `order` instead. This is LIBSVM's *shrinking*. The next active set can bring it back.
     fn run_epoch(
         &mut self,
-        active: &mut [ActiveRow],
+        active: &mut [ActiveRow<V>],
         order: &mut Vec<u32>,
         shrink_margin: f64,
     ) -> Epoch {
@@ -323,7 +337,7 @@ impl<'a> Descent<'a> {
         let mut alignment = 0.0;
         order.retain(|&index| {
             let row = &mut active[index as usize];
-            let old = row.variable.value;
+            let old = row.variable.value();
             let decision = dot(weights, row.entries) + row.private_squared_norm * old;
             let range = row.variable.bias_range(decision);
             if range.violation_at_zero() < -shrink_margin {
@@ -334,7 +348,7 @@ impl<'a> Descent<'a> {
             worst_fall = worst_fall.min(range.max);
             let new = row.variable.optimum(decision, row.inverse_squared_norm);
             add_scaled(weights, row.entries, new - old);
-            row.variable.value = new;
+            row.variable.set_value(new);
             alignment += (new - row.after_momentum) * (new - row.before_momentum);
             true
         });
@@ -368,10 +382,10 @@ impl<'a> Descent<'a> {
         let exact = ExactWeights::of(self.rows, &variables);
         let mut test = StoppingTest::new();
         for (position, variable) in variables.iter().enumerate() {
-            let decision = self.rows.decision_value(position, variable.value, &exact.weights);
+            let decision = self.rows.decision_value(position, variable.value(), &exact.weights);
             test.add(variable.bias_range(decision));
         }
-        let coefficients = variables.iter().map(|variable| variable.value);
+        let coefficients = variables.iter().map(|variable| variable.value());
         BinarySvm::new(
             self.rows.ids.iter().copied().zip(coefficients),
             test.bias() - exact.centring_offset,
@@ -384,7 +398,7 @@ impl<'a> Descent<'a> {
     ///
     /// Damping leaves both conditions slightly unmet. Without this correction, the exact weights
     /// would magnify that error and shift every decision value.
-    fn feasible_variables(&self) -> (Vec<Variable>, bool) {
+    fn feasible_variables(&self) -> (Vec<V>, bool) {
         let damped_count = self.rows.damped_count();
         // Every row starts with an entry for each damped column, in order, so it can be indexed.
         let entry =
@@ -404,8 +418,8 @@ impl<'a> Descent<'a> {
         };
         let mut free = Vec::new();
         for (position, variable) in variables.iter().enumerate() {
-            if variable.value != 0.0 {
-                add_to_excess(&mut excess, position, variable.value);
+            if variable.value() != 0.0 {
+                add_to_excess(&mut excess, position, variable.value());
                 free.extend(variable.free_interval().map(|interval| (position, interval)));
             }
         }
@@ -419,10 +433,10 @@ impl<'a> Descent<'a> {
                     free.iter().map(|&(position, _)| entry(position, column).powi(2)).sum();
                 for &(position, Interval { low, high }) in &free {
                     let x = entry(position, column);
-                    let value = &mut variables[position].value;
-                    let wanted = *value - excess[column] * x / squares_left.max(1e-12);
-                    let change = wanted.clamp(low, high) - *value;
-                    *value += change;
+                    let value = variables[position].value();
+                    let wanted = value - excess[column] * x / squares_left.max(1e-12);
+                    let change = wanted.clamp(low, high) - value;
+                    variables[position].set_value(value + change);
                     squares_left -= x * x;
                     add_to_excess(&mut excess, position, change);
                 }

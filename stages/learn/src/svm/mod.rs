@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 use serde_json::{Value, json};
 
-use binary::BinaryParams;
+use binary::{BinaryParams, ClassWeights, Loss};
 use kernel::Kernel;
 use model::{DecisionRule, SvmModel};
 use multiclass::MulticlassParams;
@@ -49,6 +49,10 @@ pub struct Svm {
     /// The kernel, which measures how alike two rows are.
     #[serde_inline_default(KernelName::Rbf)]
     kernel: KernelName,
+    /// What a row costs that falls short of its margin.
+    #[serde(default)]
+    #[schemars(extend("x-added" = ["hinge"]))]
+    loss: Loss,
     /// C, the cost of a row on the wrong side of its margin. Several values make a grid search.
     #[serde_inline_default(vec![1.0])]
     #[schemars(inner(range(min = 1e-9, max = 1e9)))]
@@ -117,15 +121,6 @@ enum Decision {
     Abstain,
 }
 
-#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-enum ClassWeights {
-    /// Every row weighs the same.
-    None,
-    /// The two sides of each binary SVM weigh the same in total.
-    Balanced,
-}
-
 impl Learner for Svm {
     const KIND: &str = "learn.svm";
     type Model = SvmModel;
@@ -143,6 +138,16 @@ impl Learner for Svm {
             "only a linear `ova` has weights for each user",
         )?;
         Invalid::unless(!self.cost.is_empty(), "cost", "`cost` needs a value")?;
+        Invalid::unless(
+            self.loss == Loss::Hinge || self.solver != Solver::Linfa,
+            "solver",
+            "linfa's solver needs `loss = \"hinge\"`",
+        )?;
+        Invalid::unless(
+            self.class_weights != ClassWeights::Equal || self.solver != Solver::Linfa,
+            "solver",
+            "linfa's solver needs `class_weights` to be `none` or `balanced`",
+        )?;
         if let Some(gammas) = &self.gamma {
             let is_usable = !gammas.is_empty() && self.kernel == KernelName::Rbf;
             Invalid::unless(is_usable, "gamma", "`gamma` needs a value, and `kernel = \"rbf\"`")?;
@@ -242,8 +247,9 @@ impl Svm {
                 KernelName::Linear => Kernel::Linear,
                 KernelName::Rbf => Kernel::Rbf { gamma },
             },
+            loss: self.loss,
             cost,
-            is_balanced: self.class_weights == ClassWeights::Balanced,
+            class_weights: self.class_weights,
             tolerance: self.tolerance,
             solver: self.solver,
         });

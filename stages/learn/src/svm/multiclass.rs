@@ -45,9 +45,9 @@ impl<'a> MulticlassParams<'a> {
         }
         let rows = TrainingRows::new(data.records.clone());
         let fit_class = |&class: &usize| {
-            let is_positive = data.targets.labels.iter().map(|&label| label == class).collect_vec();
+            let sides = self.binary.sides(&data.targets.labels, class);
             let warm_start = self.warm_starts.and_then(|svms| svms.get(&class));
-            let svm = solve(&self.binary, &rows, &is_positive, warm_start)?;
+            let svm = solve(&self.binary, &rows, &sides, warm_start)?;
             (self.progress)(1.0 / classes.len() as f64);
             Ok(svm)
         };
@@ -60,9 +60,9 @@ impl<'a> MulticlassParams<'a> {
         let pairs = data.targets.present_classes().into_iter().tuple_combinations().collect_vec();
         let fit_pair = |&(first, second): &(usize, usize)| {
             let positions = rows_by_class[first].iter().chain(&rows_by_class[second]).copied();
-            let is_first = positions.clone().map(|row| data.targets.labels[row] == first);
+            let classes = positions.clone().map(|row| data.targets.labels[row]).collect_vec();
             let rows = TrainingRows::new(data.records.subset(positions));
-            let svm = solve(&self.binary, &rows, &is_first.collect_vec(), None)?;
+            let svm = solve(&self.binary, &rows, &self.binary.sides(&classes, first), None)?;
             (self.progress)(1.0 / pairs.len() as f64);
             Ok(svm)
         };

@@ -15,7 +15,7 @@ use std::collections::HashMap;
 
 use itertools::{Itertools, izip};
 
-use super::binary::{BinaryParams, BinarySvm};
+use super::binary::{BinaryParams, BinarySvm, Loss, Sides};
 use super::kernel::Kernel;
 use super::optimality::{BiasRange, StoppingTest};
 use crate::matrix::Matrix;
@@ -33,12 +33,12 @@ const MIN_CURVATURE: f64 = 1e-12;
 /// The number of scores that are compared side by side.
 const LANES: usize = 16;
 
-/// Fits an SVM that separates the rows that are `is_positive` from the others.
-pub fn solve(params: &BinaryParams, rows: &Rows, is_positive: &[bool]) -> BinarySvm {
+/// Fits an SVM that separates the two `sides`.
+pub fn solve(params: &BinaryParams, rows: &Rows, sides: &Sides) -> BinarySvm {
     let BinaryParams { kernel, tolerance, .. } = *params;
     let matrix = &*rows.matrix;
-    let mut dual = DualProblem::new(params, rows, is_positive);
-    let mut steps_left = (100 * is_positive.len()).max(10_000_000);
+    let mut dual = DualProblem::new(params, rows, sides);
+    let mut steps_left = (100 * rows.ids.len()).max(10_000_000);
     if dual.len() <= WORKING_SET_SIZE {
         take_steps(&mut dual, kernel, matrix, tolerance, &mut steps_left);
     }
@@ -63,6 +63,7 @@ pub fn solve(params: &BinaryParams, rows: &Rows, is_positive: &[bool]) -> Binary
             if change == 0.0 {
                 continue;
             }
+            dual.residuals[row] -= change * dual.softness[row];
             if cached_columns.len() * dual.len() > MAX_CACHED_VALUES {
                 // Free coefficients are the likeliest to move again. Keep an arbitrary half of
                 // those.
@@ -90,27 +91,35 @@ struct DualProblem {
     /// The row's side (+1 or −1), less its decision value without the bias. This is the gradient of
     /// the dual objective.
     residuals: Vec<f64>,
-    /// The kernel of the row with itself.
-    diagonal: Vec<f32>,
+    /// What the squared hinge adds to the kernel of the row with itself, which is 1 / 2C. That is
+    /// all that sets this loss apart, beside the bounds. It is 0 for the hinge.
+    softness: Vec<f64>,
+    /// The kernel of the row with itself, plus its softness.
+    diagonal: Vec<f64>,
 }
 
 impl DualProblem {
-    /// Starts with all coefficients at zero. Equal rows of one side become one row, whose cost is
-    /// the sum of theirs.
-    fn new(params: &BinaryParams, rows: &Rows, is_positive: &[bool]) -> Self {
-        let costs = params.costs(is_positive);
+    /// Starts with all coefficients at zero. Equal rows of one side and one cost become one row,
+    /// whose cost is the sum of theirs.
+    fn new(params: &BinaryParams, rows: &Rows, sides: &Sides) -> Self {
         let first_equal = rows.matrix.first_equal_rows();
         let ids = rows.ids.iter().map(|&id| first_equal[id as usize]);
         let mut dual = Self::default();
-        for (count, (id, &is_positive)) in ids.zip(is_positive).sorted_unstable().dedup_with_count()
-        {
-            let cost = count as f64 * costs.of_side(is_positive);
+        let rows_in_order = izip!(ids, &sides.is_positive, &sides.costs)
+            .sorted_unstable_by(|a, b| a.partial_cmp(b).expect("costs are numbers"));
+        for (count, (id, &is_positive, cost)) in rows_in_order.dedup_with_count() {
+            let cost = count as f64 * cost;
+            let (bound, softness) = match params.loss {
+                Loss::Hinge => (cost, 0.0),
+                Loss::SquaredHinge => (f64::INFINITY, 0.5 / cost),
+            };
             dual.ids.push(id);
             dual.coefficients.push(0.0);
-            dual.lower_bounds.push(if is_positive { 0.0 } else { -cost });
-            dual.upper_bounds.push(if is_positive { cost } else { 0.0 });
+            dual.lower_bounds.push(if is_positive { 0.0 } else { -bound });
+            dual.upper_bounds.push(if is_positive { bound } else { 0.0 });
             dual.residuals.push(if is_positive { 1.0 } else { -1.0 });
-            dual.diagonal.push(params.kernel.diagonal(rows.matrix.row(id)));
+            dual.softness.push(softness);
+            dual.diagonal.push(f64::from(params.kernel.diagonal(rows.matrix.row(id))) + softness);
         }
         dual
     }
@@ -130,6 +139,7 @@ impl DualProblem {
             lower_bounds: pick(&self.lower_bounds, rows),
             upper_bounds: pick(&self.upper_bounds, rows),
             residuals: pick(&self.residuals, rows),
+            softness: pick(&self.softness, rows),
             diagonal: pick(&self.diagonal, rows),
         }
     }
@@ -234,9 +244,9 @@ fn take_steps(
         // Along a pair's direction the objective is a parabola, whose peak is slope² / curvature
         // (halved) above the present point. The partner with the highest peak is the one to fall.
         compute_column(&mut columns[rising], &dual.ids, rising);
-        let rising_diagonal = f64::from(dual.diagonal[rising]);
-        let curvature = |diagonal: f32, kernel_value: f32| {
-            let curvature = rising_diagonal + f64::from(diagonal) - 2.0 * f64::from(kernel_value);
+        let rising_diagonal = dual.diagonal[rising];
+        let curvature = |diagonal: f64, kernel_value: f32| {
+            let curvature = rising_diagonal + diagonal - 2.0 * f64::from(kernel_value);
             fast_max(curvature, MIN_CURVATURE)
         };
         for (score, residual, offset, &diagonal, &kernel_value) in
@@ -273,6 +283,8 @@ fn take_steps(
         {
             *residual -= step * (f64::from(with_rising) - f64::from(with_falling));
         }
+        dual.residuals[rising] -= step * dual.softness[rising];
+        dual.residuals[falling] += step * dual.softness[falling];
     }
 }
 
