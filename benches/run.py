@@ -100,6 +100,32 @@ def classical_attacks(bench: Bench, unmonitored: int) -> Iterator[Comparison]:
             yield Comparison(job, "s", seconds, peer_seconds, pipe.megabytes)
 
 
+def rocket(bench: Bench, sites: int, unmonitored: int, defense: str) -> Iterator[Comparison]:
+    """Both sides read the same files, into which `pipe` first exports the defended traces."""
+    sizes = [f"--set=sites={sites}", f"--set=unmonitored={unmonitored}"]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = bench.traces
+        if defense != "none":
+            folder = Path(scratch) / "traces"
+            export = [bench.program, "export", HERE / "rocket.toml", "defense", folder, *sizes]
+            options = [f"--set=data={bench.traces}", f"--only=defense={defense}"]
+            time_process([*export, *options], Path(scratch), prints_json=False)
+        options = [*sizes, f"--set=data={folder}", "--only=defense=none"]
+        pipe = bench.run_pipe("rocket.toml", "score", *options)
+        peer = bench.run_peer("rocket.py", folder, sites, unmonitored)
+    features_seconds, fit_seconds = pipe.node("features")["seconds"], pipe.node("model")["seconds"]
+    name = f"Rocket, {sites} sites, {unmonitored} unmonitored, {defense}"
+    for step, seconds, peer_seconds in (
+        ("files to score", pipe.seconds, peer.seconds),
+        ("features", features_seconds, peer.output["features_s"]),
+        ("fit and predict", fit_seconds, peer.output["fit_s"]),
+    ):
+        yield Comparison(f"{name}: {step}", "s", seconds, peer_seconds, pipe.megabytes)
+    rate = pipe.node("score")["results"]["multi_tpr"]
+    peer_rate = peer.output["multi_tpr" if unmonitored else "accuracy"]
+    yield Comparison(f"{name}: Multi-TPR", "fraction", rate, peer_rate, pipe.megabytes)
+
+
 def attribution(bench: Bench, users: int, peers: tuple[str, ...]) -> Iterator[Comparison]:
     """Compares SVMs on queries. A peer's name starts with its multiclass scheme."""
     for peer_name in peers:
@@ -150,6 +176,8 @@ JOBS: dict[str, Callable[[Bench], Iterator[Comparison]]] = {
     "400-users": partial(attribution, users=400, peers=("ova-liblinear-squared",)),
     "closed-world": partial(classical_attacks, unmonitored=0),
     "open-world": partial(classical_attacks, unmonitored=9000),
+    "rocket": partial(rocket, sites=50, unmonitored=0, defense="front"),
+    "rocket-open-world": partial(rocket, sites=100, unmonitored=9000, defense="none"),
     "loading": loading,
     "readers": readers,
     "training": partial(training, per_site=10, steps=8, modes=("tuned",)),
