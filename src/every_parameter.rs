@@ -16,7 +16,8 @@ use serde_json::{Map, Value, json};
 use crate::registry::registry;
 
 /// The parameters that must not change a key. They say where or how fast a stage runs, `after`
-/// which other stages and `at` which points, and whether `pipe` records the files that a user's program reads.
+/// which other stages and `at` which points, and whether `pipe` records the files that a user's
+/// program reads.
 const RESOURCES: [&str; 7] =
     ["after", "at", "device", "threads", "memory_gb", "gpus", "record_reads"];
 

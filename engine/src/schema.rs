@@ -50,7 +50,7 @@ impl Registry {
                 "exclude": list_of("object", "Points to drop, each a label by axis."),
                 "slurm": type_schema(&SlurmSettings::table_type()),
                 "stages": table_of(&stage, "The stages, which \"@name\" refers to."),
-                "without": table_of(&without, "What to merge if the variable of this name is not set."),
+                "without": table_of(&without, "What to merge if this variable is not set."),
             },
             "definitions": {
                 "variable": { "type": "string", "pattern": "\\$\\{" },

@@ -9,8 +9,8 @@ use crate::registry::registry;
 use crate::terminal::{self, wrap_after};
 
 const MARKDOWN_INTRODUCTION: &str = "# Stage reference\n\n\
-    This is the output of `pipe stages --markdown`. Every stage also takes `after`. A key marked † \
-    is no\npart of a node's cache key.";
+    This is the output of `pipe stages --markdown`. Every stage also takes `after` and `at`. A key \
+    marked † is no\npart of a node's cache key.";
 
 const MARKDOWN_TABLE_HEADER: &str = "| Key | Takes | Default | Meaning |\n|---|---|---|---|";
 const MARKDOWN_WIDTH: usize = 110;

@@ -236,13 +236,13 @@ fn rivals() -> String {
     let defenses = r#"
         [search.slow]
         points = 4
-        interval = { min = 20.0, max = 200.0 }
+        interval = { min = 20.0, max = 100.0 }
         also = [{ label = "paper", interval = 1 }]
 
         [stages.defense]
         traces = "@traces"
         each.none.kind = "defense.none"
-        each.tamaraw = { kind = "defense.tamaraw", in_interval_ms = "${slow.interval}", pad_multiple = 5 }
+        each.tamaraw = { kind = "defense.tamaraw", in_interval_ms = "${slow.interval}", out_interval_ms = 100, pad_multiple = 5 }
         each.front = { kind = "defense.front", client_budget = "${setting.budget}", server_budget = "${setting.budget}", max_window_s = "${setting.window}" }
 
         [stages.attack]
@@ -516,7 +516,8 @@ fn my_defense_is_two_short_files_that_run_without_data() {
         assert!(figure.contains(&format!("\n{name}\n")), "{name}");
     }
 
-    // One option adds the networks: for five defenses with two seeds, and for the undefended traces.
+    // One option adds the networks: for five defenses with two seeds, and for the undefended
+    // traces.
     let mut command = lab.command(&format!("plan {tiny} --set attacks=all --json"));
     let plan =
         Run(serde_json::from_slice(&command.env("PIPE_PYTHON", python()).output().unwrap().stdout)

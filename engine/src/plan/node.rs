@@ -109,7 +109,8 @@ impl Node {
         self.inputs().iter().flatten().copied()
     }
 
-    /// Iterates over all edges, those in `after` and `at` too, each with the nodes that it comes from.
+    /// Iterates over all edges, those in `after` and `at` too, each with the nodes that it comes
+    /// from.
     pub(super) fn edges(&self) -> impl Iterator<Item = (&Edge, &Vec<NodeId>)> {
         self.setting.edges.iter().zip(&self.sources)
     }

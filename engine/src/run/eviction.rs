@@ -1,9 +1,10 @@
 //! Keeps the large outputs of a search from piling up in the cache.
 //!
 //! Each point of a search may have hundreds of megabytes of defended traces and features, which
-//! took a second to make. Such an output is *disposable*. The run *evicts* it as soon as the readers
-//! that are known to be needed have ended, and its record stays. A reader that turns out to be
-//! needed later *restores* it, by computing it again. See "Searches" in `docs/design/scheduler.md`.
+//! took a second to make. Such an output is *disposable*. The run *evicts* it as soon as the
+//! readers that are known to be needed have ended, and its record stays. A reader that turns out to
+//! be needed later *restores* it, by computing it again. See "Searches" in
+//! `docs/design/scheduler.md`.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};

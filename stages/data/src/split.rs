@@ -47,7 +47,8 @@ pub struct Split {
     /// The users whose exposure is measured. Empty unless the samples are queries.
     pub subjects: Vec<Subject>,
     /// Set if an obfuscator joined each query with its decoys by OR. The validation and test
-    /// rows then come in runs of this many, which were sent as one query and of which exactly one is real.
+    /// rows then come in runs of this many, which were sent as one query and of which exactly one
+    /// is real.
     pub parts: Option<usize>,
 }
 

@@ -1,8 +1,8 @@
 //! Opening the outputs of metrics nodes.
 //!
-//! The output of a `pareto` node holds the results of many points. It is opened as one node for each
-//! kept point, with that point's labels, so that tables, figures and files treat those results as
-//! any others.
+//! The output of a `pareto` node holds the results of many points. It is opened as one node for
+//! each kept point, with that point's labels, so that tables, figures and files treat those results
+//! as any others.
 
 use std::path::Path;
 

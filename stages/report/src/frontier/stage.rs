@@ -157,7 +157,8 @@ impl Pareto {
         candidate
     }
 
-    /// The fields of each search at these `labels`. A search is a sweep of tables that are numbered.
+    /// The fields of each search at these `labels`. A search is a sweep of tables that are
+    /// numbered.
     fn settings_at(&self, labels: &Labels) -> IndexMap<String, IndexMap<String, Value>> {
         let mut settings = IndexMap::<_, IndexMap<_, _>>::new();
         for (path, values) in &self.sweeps {

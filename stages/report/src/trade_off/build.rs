@@ -64,7 +64,8 @@ fn build(view: &FrontierView, rows: Rows) -> Option<TradeOff> {
     })
 }
 
-/// Makes the curve of the candidates at the positions `members`. One that lacks a value is left out.
+/// Makes the curve of the candidates at the positions `members`. One that lacks a value is left
+/// out.
 fn curve(
     view: &FrontierView,
     rows: Rows,
@@ -138,7 +139,7 @@ fn reading_notes(view: &FrontierView, rows: Rows, curves: &[Curve]) -> Vec<Strin
         notes.push("Each point shows its strongest attack.");
     }
     notes.push(if view.costs.len() > 1 {
-        "In each panel, a line joins the settings that the validation rows showed best for that cost."
+        "A line joins the settings that the validation rows showed best for that panel's cost."
     } else {
         "A line joins the settings that the validation rows showed best for their cost."
     });

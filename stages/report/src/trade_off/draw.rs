@@ -1,8 +1,8 @@
 //! Drawing a trade-off as SVG: with one cost at the width of a paper's column, and with more at the
 //! width of its page.
 //!
-//! All lengths are in pixels, of which there are 200 to the inch. From top to bottom, the figure has
-//! its legend, its panels side by side, and the stamp.
+//! All lengths are in pixels, of which there are 200 to the inch. From top to bottom, the figure
+//! has its legend, its panels side by side, and the stamp.
 
 use std::f64::consts::TAU;
 
@@ -46,8 +46,8 @@ const FAINT_OPACITY: f64 = 0.35;
 const GRID_COLOUR: RGBColor = RGBColor(232, 232, 232);
 const GREY: RGBColor = RGBColor(90, 90, 90);
 
-/// Draws `figure` as an SVG document. `stamp` is a warning, such as "Synthetic data", that must stay
-/// with the figure wherever it is pasted.
+/// Draws `figure` as an SVG document. `stamp` is a warning, such as "Synthetic data", that must
+/// stay with the figure wherever it is pasted.
 ///
 /// The settings of a single defense are named by their values if all of those find room. Otherwise
 /// settings have the names under which the report's tables list them.

@@ -101,8 +101,8 @@ impl Room {
         None
     }
 
-    /// Whether a name touches nothing. Its `leader` may cross lines, but a marker or name in its way
-    /// would seem to be the one that it leads from.
+    /// Whether a name touches nothing. Its `leader` may cross lines, but a marker or name in its
+    /// way would seem to be the one that it leads from.
     fn is_free(&self, area: Area, leader: Option<[Pixel; 2]>) -> bool {
         let touches = |others: &[Area], area: Area| others.iter().any(|other| other.touches(area));
         let mut leader_dots = leader.into_iter().flat_map(|[from, to]| dots(from, to));
