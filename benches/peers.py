@@ -235,8 +235,18 @@ def overhead(original: Path, defended: Path) -> object:
             rows.append((len(directions), (directions > 0).sum(), seconds[-1]))
         return np.array(rows)
 
+    def real_times(folder: Path) -> Array:
+        """Returns the times of all real outgoing cells, and then of all real incoming ones."""
+        table = read_table(folder, "traces")
+        times, signs, dummy = (
+            flatten(table[name])[0] for name in ("time_ns", "direction", "dummy")
+        )
+        return np.concatenate([times[~dummy & (signs == sign)] for sign in (1, -1)])
+
     before, after = totals(original), totals(defended)
-    return after.sum(0) / before.sum(0), np.median(after / before, 0)
+    delays = (real_times(defended) - real_times(original)).clip(0)
+    delay_summary = delays.mean(), np.quantile(delays, 0.95), delays.max()
+    return after.sum(0) / before.sum(0), np.median(after / before, 0), delay_summary
 
 
 # Learners

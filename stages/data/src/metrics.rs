@@ -30,6 +30,8 @@ pub enum Unit {
     Seconds,
     /// The value is an amount of information.
     Bits,
+    /// The value is a delay in milliseconds, which has no sum. Its heading names the unit.
+    Milliseconds,
     /// The value was chosen rather than measured, and is shown as it is.
     Setting,
 }

@@ -29,6 +29,11 @@ pub fn format_bits(bits: f64) -> String {
     format!("{bits:.2} bits")
 }
 
+/// Writes whole milliseconds, or tenths below 10. The column's heading has the unit.
+pub fn format_milliseconds(milliseconds: f64) -> String {
+    format!("{milliseconds:.*}", usize::from(milliseconds.abs() < 10.0))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -88,6 +88,11 @@ const DEFINITIONS: &[(&str, &str)] = &[
          It runs to the last real cell unless the name says otherwise.",
     ),
     (
+        "delay_",
+        "How much later than in the original a real cell is sent, over all real cells. \
+         p95 is the 95th percentile.",
+    ),
+    (
         "error_bound",
         "An estimate of the least error of any attack on these features: about half \
          that of the best of three classifiers.",

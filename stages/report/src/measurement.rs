@@ -3,7 +3,9 @@
 use pipe_data::{Metric, UNCONVERGED, Uncertainty, Unit};
 use pipe_engine::SEED;
 
-use crate::format::{format_bits, format_number, format_percent, format_seconds};
+use crate::format::{
+    format_bits, format_milliseconds, format_number, format_percent, format_seconds,
+};
 use crate::node::NodeResults;
 use crate::statistics::Estimate;
 
@@ -144,6 +146,7 @@ impl Replicates<'_> {
             Unit::Count => format_number,
             Unit::Seconds => format_seconds,
             Unit::Bits => format_bits,
+            Unit::Milliseconds => format_milliseconds,
             // A setting was chosen and not measured, so it has no mean and no uncertainty.
             Unit::Setting => return first.value.map(format_number).unwrap_or_default(),
         };

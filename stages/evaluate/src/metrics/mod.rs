@@ -7,6 +7,7 @@ pub mod closed_world;
 mod confusion;
 mod curve;
 pub mod decoy_overhead;
+mod delay;
 pub mod multi_label;
 pub mod open_world;
 pub mod overhead;

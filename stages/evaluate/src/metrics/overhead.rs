@@ -10,13 +10,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::delay::{Delays, streams};
+
 /// The number of steps in which the example trace is drawn.
 const PLOT_STEPS: usize = 100;
 
 /// Measures what a defense costs in time and in cells, or in bytes if the traces have sizes. The
 /// headline values are ratios of totals, and time runs to the last real cell, as in Gong's
-/// simulators. Only the first copy of a trace counts, with all its sub-traces together. The detail
-/// `trace` follows one trace of median length.
+/// simulators. It also measures the delay of each real cell, which the time overhead hides. Only the
+/// first copy of a trace counts, with all its sub-traces together. The detail `trace` follows one
+/// trace of median length.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Overhead {
     /// The traces before the defense.
@@ -52,6 +55,7 @@ impl Stage for Overhead {
         );
         let mut metrics =
             Metrics { metrics: overheads(&costs), ..Metrics::new(original.samples.synthetic) };
+        metrics.metrics.extend(delays(&original, &defended, &loads).metrics());
 
         let by_length = (0..costs.len()).sorted_by_key(|&load| costs[load].before.data());
         if let Some(&median) = by_length.as_slice().get(costs.len() / 2) {
@@ -103,6 +107,17 @@ fn rows_by_load(traces: &Traces) -> IndexMap<Vec<&str>, Vec<usize>> {
         loads.entry(samples.sources(row).collect()).or_default().push(row);
     }
     loads
+}
+
+/// The delays of the real cells of all `loads`.
+fn delays(original: &Traces, defended: &Traces, loads: &[Change<Vec<usize>>]) -> Delays {
+    let add_load = |mut delays: Delays, rows: &Change<Vec<usize>>| {
+        delays.add_load(streams(original, &rows.before), streams(defended, &rows.after));
+        delays
+    };
+    // Each task has a histogram of its own, which must be worth merging.
+    let loads = loads.par_iter().with_min_len(256);
+    loads.fold(Delays::new, add_load).reduce(Delays::new, Delays::merged)
 }
 
 /// The cells of all the `rows` of one load, on the clock of the row that starts first.
@@ -190,11 +205,12 @@ fn overheads(costs: &[Change<Cost>]) -> Vec<Metric> {
     let data = changes_in(Cost::data);
     let outgoing = changes_in(|cost| cost.outgoing);
     let incoming = changes_in(|cost| cost.incoming);
-    let time_to_last_cell = changes_in(|cost| cost.last_ns);
+    let mut time_to_last_cell = changes_in(|cost| cost.last_ns);
     let mut time = changes_in(|cost| cost.last_real_ns);
     // A defense that drops or reorders cells gets no credit for ending a load early.
-    for change in &mut time {
-        change.after = change.after.max(change.before);
+    for (to_last_real, to_last) in time.iter_mut().zip(&mut time_to_last_cell) {
+        to_last_real.after = to_last_real.after.max(to_last_real.before);
+        to_last.after = to_last.after.max(to_last_real.after);
     }
     vec![
         Metric::new("data_overhead", "Data overhead", total_growth(&data)).headline(),
