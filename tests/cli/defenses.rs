@@ -1,6 +1,10 @@
 //! The defenses' outputs, overheads and bounds.
 
 pub mod copies;
+mod delay;
+mod machines;
+mod palette;
+mod traffic_sliver;
 
 use insta::assert_snapshot;
 use serde_json::json;

@@ -1,14 +1,19 @@
 //! Runs a defense over a set of traces, once or several times.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use pipe_data::{AllowedChanges, Cell, RealCells, Sample, SampleLayout, Trace, TraceNeed, Traces};
 use pipe_engine::{Input, Job};
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 /// What a simulated defense needs of its traces.
 pub const NEEDS: &[TraceNeed] = &[TraceNeed::Times, TraceNeed::WHOLE, TraceNeed::NoSizes];
+
+/// The number of loads that are divided into sub-traces in parallel.
+const LOADS_AT_ONCE: usize = 256;
 
 /// The parameter that every defense has.
 #[serde_inline_default]
@@ -66,6 +71,28 @@ impl Copies {
             apply_defense(rows.undefended(row), &mut defend)
         });
         Traces::write_in_order(job, rows.layout(), defended)
+    }
+
+    /// Like [`Self::simulate`], for a defense that divides a load's cells among several observers.
+    /// Each list that `divide` returns becomes a row that starts at 0, unless it is empty. The lists'
+    /// times are on the clock of the whole load, and may be earlier than they were.
+    pub fn simulate_subtraces(
+        &self,
+        traces: &Input<Traces>,
+        job: &Job,
+        divide: impl Fn(&Sample, Vec<Cell>) -> Vec<Vec<Cell>> + Sync,
+    ) -> Result<()> {
+        let rows = self.rows(traces.open()?.require(NEEDS)?)?;
+        ensure!(!has_subtraces(&rows.input), "its traces are sub-traces already");
+        let all_rows = Vec::from_iter(0..rows.len());
+        // The number of rows is not known in advance, so the loads are written a chunk at a time.
+        let subtraces = all_rows.chunks(LOADS_AT_ONCE).flat_map(|chunk| {
+            job.progress(chunk[0], rows.len());
+            let divided = |&row: &usize| into_subtraces(rows.undefended(row), &divide);
+            chunk.par_iter().flat_map_iter(divided).collect::<Vec<_>>()
+        });
+        let layout = SampleLayout { is_derived: true, ..rows.layout() };
+        Traces::write_in_order(job, layout, subtraces.map(Ok))
     }
 
     /// Writes each copy of each trace unchanged as the job's output.
@@ -131,6 +158,30 @@ fn apply_defense(
     real_cells.check(&cells, AllowedChanges::default()).with_context(which_trace)?;
     facts.totals = None;
     Ok(Trace { sample, cells, facts })
+}
+
+/// Whether any load has several rows in its first copy. Their own sub-traces would share ids.
+fn has_subtraces(traces: &Traces) -> bool {
+    let samples = &traces.samples;
+    let first_copies = (0..samples.len()).filter(|&row| samples.copy(row) == 0);
+    !first_copies.map(|row| samples.sources(row).collect_vec()).all_unique()
+}
+
+/// The rows that `divide` makes of `trace`.
+fn into_subtraces(
+    trace: Trace,
+    divide: impl FnOnce(&Sample, Vec<Cell>) -> Vec<Vec<Cell>>,
+) -> Vec<Trace> {
+    let Trace { sample, cells, mut facts } = trace;
+    facts.totals = None;
+    let parts = divide(&sample, cells).into_iter().filter(|cells| !cells.is_empty());
+    let mut subtraces = Vec::new();
+    for (number, cells) in (0..).zip(parts) {
+        let mut subtrace = Trace { sample: sample.clone(), cells, facts: facts.clone() };
+        subtrace.facts.lineage.make_subtrace(&mut subtrace.sample, number);
+        subtraces.push(shifted_to_zero(subtrace));
+    }
+    subtraces
 }
 
 /// Shifts the times of `trace` so that its first cell is at 0, where an observer's clock starts. A

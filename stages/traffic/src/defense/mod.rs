@@ -18,4 +18,5 @@ pub mod slots;
 pub mod tamaraw;
 #[cfg(test)]
 mod tests;
+pub mod traffic_sliver;
 pub mod wtf_pad;

@@ -8,26 +8,11 @@ use serde_json::{Value, json};
 use super::buflo::Buflo;
 use super::dynaflow::DynaFlow;
 use super::front::Front;
-use super::maybenot::{Machines, Maybenot};
 use super::regulator::RegulaTor;
 use crate::notation::{any_trace, read, rng, seeded, write};
 
-/// A Maybenot machine that pads once, 20 ms after each real cell that it sends.
-fn echo() -> maybenot::Machine {
-    use maybenot::action::Action;
-    use maybenot::dist::{Dist, DistType};
-    use maybenot::event::Event;
-    use maybenot::state::{State, Trans};
-    let mut state =
-        State::new(enum_map::enum_map! { Event::NormalSent => vec![Trans(0, 1.0)], _ => vec![] });
-    let timeout = Dist { dist: DistType::Uniform { low: 2e4, high: 2e4 }, start: 0.0, max: 0.0 };
-    state.action =
-        Some(Action::SendPadding { bypass: false, replace: false, timeout, limit: None });
-    maybenot::Machine::new(0, 0.0, 0, 0.0, vec![state]).unwrap()
-}
-
 /// The stage with these parameters, and defaults for the others.
-fn stage<S: Stage>(mut params: Value) -> S {
+pub fn stage<S: Stage>(mut params: Value) -> S {
     params["traces"] = json!("");
     // In a run, the engine fills in what the default preset sets.
     let schema = schemars::schema_for!(S).to_value();
@@ -87,19 +72,6 @@ fn fronts_dummies_follow_rayleigh_from_each_sides_start() {
     }
 }
 
-#[test]
-fn maybenot_runs_each_ends_machines_to_their_end() {
-    let defend = |tail: bool, machines: &Machines| {
-        let maybenot: Maybenot = stage(json!({ "tail": tail }));
-        write(&maybenot.defend(&read("0- 5+ 100-"), machines, 1).unwrap())
-    };
-    let at_client = Machines { client: vec![echo()], server: vec![] };
-    let at_server = Machines { client: vec![], server: vec![echo()] };
-    assert_eq!(defend(true, &at_client), "0- 5+ (25+) 100-");
-    assert_eq!(defend(true, &at_server), "0- 5+ (20-) 100- (120-)");
-    assert_eq!(defend(false, &at_server), "0- 5+ (20-) 100-");
-}
-
 fn real_times(cells: &[Cell], direction: Direction) -> Vec<i64> {
     let real = cells.iter().filter(|cell| !cell.dummy && cell.direction == direction);
     real.map(|cell| cell.time_ns).collect()
@@ -111,13 +83,11 @@ proptest! {
     #[test]
     fn each_real_cell_is_sent_once_and_never_early(cells in any_trace(), seed: u64, switch: bool) {
         let quirks = json!({ "resend_opening": switch, "resample_uploads": switch });
-        let machines = Machines { client: vec![echo()], server: vec![echo()] };
         let by_defense = [
             stage::<Front>(json!({})).defend(&cells, &mut rng(seed)),
             stage::<RegulaTor>(quirks).defend(&cells, &mut rng(seed)).unwrap(),
             stage::<Buflo>(json!({})).defend(&cells).unwrap(),
             stage::<DynaFlow>(json!({})).defend(&cells).unwrap(),
-            stage::<Maybenot>(json!({ "tail": switch })).defend(&cells, &machines, seed).unwrap(),
         ];
         for defended in by_defense {
             prop_assert!(defended.is_sorted_by_key(|cell| cell.time_ns));

@@ -14,6 +14,8 @@ mod matrix;
 mod regulate;
 mod shrink;
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -110,7 +112,9 @@ impl Stage for Palette {
             lookahead_slots: self.lookahead_slots,
             spreads: self.spread,
         };
+        let start = Instant::now();
         let fitted = self.fit(regulator.slots, job)?;
+        job.stat("fit_seconds", start.elapsed().as_secs_f64());
         fitted.report_unknown_sites(&self.traces.open()?, job)?;
         self.copies.simulate_and_shift(&self.traces, job, |sample, cells| {
             let mut rng = self.random.rng::<Self>(&sample.id);
