@@ -66,13 +66,13 @@ def timing_attacks(bench: Bench) -> Iterator[Comparison]:
             yield Comparison(job, "fraction", accuracy, peer[batch_norm], pipe.megabytes)
 
 
-def defenses(bench: Bench) -> Iterator[Comparison]:
+def defenses(bench: Bench, names: tuple[str, ...]) -> Iterator[Comparison]:
     """Compares with the original simulators, on one thread as they are.
 
     Only `pipe`'s time includes reading and writing.
     """
     data = [f"--set=data={bench.traces}", "--set=traces.per_site=5"]
-    for defense in ("tamaraw", "wtf-pad", "wtf-pad-carried", "front", "regulator", "dynaflow"):
+    for defense in names:
         options = [*data, f"--only=defense={defense}"]
         pipe = bench.run_pipe("traffic.toml", "defense", *options, threads=1)
         script = [HERE / "simulators.py", bench.traces, bench.simulators, defense]
@@ -82,6 +82,26 @@ def defenses(bench: Bench) -> Iterator[Comparison]:
         rate = peer["packets"] / pipe.node("defense")["seconds"]
         peer_rate = peer["packets"] / peer["seconds"]
         yield Comparison(f"Simulate {defense}", "packets/s", rate, peer_rate, pipe.megabytes)
+
+
+def palette(bench: Bench) -> Iterator[Comparison]:
+    """Compares with Palette's original scripts on one thread, from the same first site."""
+    pipe = bench.run_pipe("palette.toml", f"--set=data={bench.traces}", threads=1)
+    node, megabytes = pipe.node("defense"), pipe.megabytes
+    sets = [[int(site) for site in found["sites"]] for found in node["stats"]["anonymity_sets"]]
+    script = [HERE / "palette.py", bench.traces, bench.simulators / "Palette"]
+    peer = bench.run_peer(*script, sets[0][0], node["params"]["shrink_steps"]).output
+    if sets != peer["sets"]:
+        raise SystemExit(f"the anonymity sets differ: {sets} against {peer['sets']}")
+
+    fit_seconds = node["stats"]["fit_seconds"]
+    yield Comparison("Fit Palette", "s", fit_seconds, peer["fit_seconds"], megabytes)
+    rate = peer["packets"] / (node["seconds"] - fit_seconds)
+    peer_rate = peer["packets"] / peer["seconds"]
+    yield Comparison("Simulate Palette", "packets/s", rate, peer_rate, megabytes)
+    for cost in ("data_overhead", "time_overhead"):
+        value = pipe.node("overhead")["results"][cost]
+        yield Comparison(f"Its {cost}", "fraction", value, peer[cost], megabytes)
 
 
 def classical_attacks(bench: Bench, unmonitored: int) -> Iterator[Comparison]:
@@ -170,7 +190,11 @@ def readers(bench: Bench) -> Iterator[Comparison]:
 
 JOBS: dict[str, Callable[[Bench], Iterator[Comparison]]] = {
     "engine": engine,
-    "defenses": defenses,
+    "defenses": partial(
+        defenses, names=("tamaraw", "wtf-pad", "wtf-pad-carried", "front", "regulator", "dynaflow")
+    ),
+    "traffic-sliver": partial(defenses, names=("traffic-sliver",)),
+    "palette": palette,
     "25-users": partial(attribution, users=25, peers=("ova-libsvm", "ava-libsvm")),
     "100-users": partial(attribution, users=100, peers=("ova-libsvm", "ava-libsvm")),
     "400-users": partial(attribution, users=400, peers=("ova-liblinear-squared",)),

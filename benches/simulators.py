@@ -3,7 +3,8 @@
     simulators.py TRACES CHECKOUTS DEFENSE
 
 CHECKOUTS is a folder with checkouts of websitefingerprinting/WebsiteFingerprinting, wtfpad/wtfpad,
-jkhollandjr/RegulaTor and davidboxboro/DynaFlow. The time leaves out reading the traces.
+jkhollandjr/RegulaTor, davidboxboro/DynaFlow and TrafficSliver/splitting_simulator. The time leaves
+out reading the traces.
 """
 
 import ast
@@ -13,6 +14,7 @@ import importlib
 import io
 import json
 import logging
+import random
 import re
 import sys
 import time
@@ -37,8 +39,8 @@ def load_functions(script: Path, **global_names: object) -> dict[str, Any]:
 
     The scripts cannot be imported, because they parse a command line and plot at their top level.
     """
-    # DynaFlow's script has Python 2's print statements.
-    source = re.sub(r"(?m)^(\s+)print .*", r"\1pass", script.read_text())
+    # Some scripts have Python 2's print statements, and mix tabs with spaces.
+    source = re.sub(r"(?m)^(\s+)print .*", r"\1pass", script.read_text().expandtabs())
     functions: list[ast.stmt] = [
         statement for statement in ast.parse(source).body if isinstance(statement, ast.FunctionDef)
     ]
@@ -141,6 +143,28 @@ def wtf_pad(files: list[Path], checkout: Path, carry_state: bool) -> Timing:
     return timing
 
 
+def traffic_sliver(files: list[Path], checkout: Path) -> Timing:
+    """The script reads all measured latencies again for each trace. Here it is spared that."""
+    python_2 = {"np": np, "random": random, "xrange": range}
+    multipath = load_functions(checkout / "multipath.py", **python_2)
+    multipath["getWeights"] = lambda paths, _alphas: np.random.dirichlet(np.ones(paths))
+    texts = {file: file.read_text() for file in files}
+    simulator = load_functions(
+        checkout / "simulator.py",
+        **python_2,
+        multipath=SimpleNamespace(**multipath),
+        glob=SimpleNamespace(glob=lambda _pattern: files),
+        natsorted=list,
+        open=lambda file, _mode: io.StringIO(texts.get(file) or file.read_text()),
+    )
+    latencies = simulator["getCircuitLatencies"](checkout / "circuits_latencies_new.txt", 5)
+    simulator["getCircuitLatencies"] = lambda _file, _paths: latencies
+    simulator["saveInFile2"] = lambda *_arguments: None
+    start = time.process_time()
+    simulator["sim_bwr"](5, None, [""], "", "50,70", "")
+    return Timing(sum(text.count("\n") for text in texts.values()), time.process_time() - start)
+
+
 def main() -> None:
     folder, checkouts, defense = Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]
     files = [folder / f"{site}-{visit}" for site in range(100) for visit in range(5)]
@@ -155,6 +179,8 @@ def main() -> None:
             timing = regulator(files, checkouts / "RegulaTor")
         case "dynaflow":
             timing = dynaflow(files, checkouts / "DynaFlow")
+        case "traffic-sliver":
+            timing = traffic_sliver(files, checkouts / "splitting_simulator")
         case _:
             raise SystemExit(f"there is no simulator of {defense}")
     print(json.dumps(asdict(timing)))
