@@ -14,7 +14,7 @@ use rand_xoshiro::rand_core::RngCore;
 use super::simulator::MaybenotRng;
 
 /// The number of candidates after which the search for one defense gives up.
-const MAX_CANDIDATES: usize = 200_000;
+const MAX_CANDIDATES: usize = 2_000_000;
 
 /// The number of candidates that are tried in one simulated network. The paper has 711 for blocking
 /// and 50 for padding, at which setting up the networks would take much of the time.
