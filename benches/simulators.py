@@ -39,8 +39,10 @@ def load_functions(script: Path, **global_names: object) -> dict[str, Any]:
 
     The scripts cannot be imported, because they parse a command line and plot at their top level.
     """
-    # Some scripts have Python 2's print statements, and mix tabs with spaces.
-    source = re.sub(r"(?m)^(\s+)print .*", r"\1pass", script.read_text().expandtabs())
+    # Some scripts have Python 2's print statements, or mix tabs with spaces. The main block of
+    # TrafficSliver's does not parse at all.
+    source, _, _ = script.read_text().expandtabs().partition("\nif __name__ ==")
+    source = re.sub(r"(?m)^(\s+)print .*", r"\1pass", source)
     functions: list[ast.stmt] = [
         statement for statement in ast.parse(source).body if isinstance(statement, ast.FunctionDef)
     ]

@@ -9,7 +9,8 @@ for row in feather.read_table(os.environ['PIPE_IN_TRACES'] + '/traces.arrow').to
     times, signs, tick = np.array(row['time_ns']), np.array(row['direction']), 400_000_000
     times = np.where(signs > 0, (times // tick + 1) * tick, times)
     order = np.argsort(times, kind='stable')
-    rows.append({'id': row['id'], 'time_ns': times[order], 'direction': signs[order], 'dummy': row['dummy']})
+    cells = {'time_ns': times[order], 'direction': signs[order], 'dummy': row['dummy']}
+    rows.append({'id': row['id']} | cells)
 feather.write_feather(pa.Table.from_pylist(rows), os.environ['PIPE_OUT'] + '/traces.arrow')";
 
 /// Prints the mean, the 95th percentile and the maximum of the delays of the first copy, in ms.

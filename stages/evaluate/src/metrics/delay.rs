@@ -94,7 +94,7 @@ impl Delays {
         }
     }
 
-    /// Adds the delays of packets that were split or merged. Each has arrived when its last byte has.
+    /// Adds the delays of packets that were split or merged. Each arrives with its last byte.
     fn add_repacked(&mut self, side: usize, due: &[RealCell], sent: &[RealCell]) {
         let mut unmatched = due.iter().peekable();
         let mut spare_bytes = 0;

@@ -17,9 +17,9 @@ const PLOT_STEPS: usize = 100;
 
 /// Measures what a defense costs in time and in cells, or in bytes if the traces have sizes. The
 /// headline values are ratios of totals, and time runs to the last real cell, as in Gong's
-/// simulators. It also measures the delay of each real cell, which the time overhead hides. Only the
-/// first copy of a trace counts, with all its sub-traces together. The detail `trace` follows one
-/// trace of median length.
+/// simulators. It also measures the delay of each real cell, which the time overhead hides. Only
+/// the first copy of a trace counts, with all its sub-traces together. The detail `trace` follows
+/// one trace of median length.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Overhead {
     /// The traces before the defense.

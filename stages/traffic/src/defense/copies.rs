@@ -54,7 +54,9 @@ impl Copies {
     ) -> Result<()> {
         let rows = self.rows(traces.open()?.require(NEEDS)?)?;
         Traces::write_with_layout(job, rows.layout(), rows.len(), |row| {
-            apply_defense(rows.undefended(row), &defend).map(shifted_to_zero)
+            let mut defended = apply_defense(rows.undefended(row), &defend)?;
+            defended.start_clock_at_first_cell();
+            Ok(defended)
         })
     }
 
@@ -74,8 +76,8 @@ impl Copies {
     }
 
     /// Like [`Self::simulate`], for a defense that divides a load's cells among several observers.
-    /// Each list that `divide` returns becomes a row that starts at 0, unless it is empty. The lists'
-    /// times are on the clock of the whole load, and may be earlier than they were.
+    /// Each list that `divide` returns becomes a row that starts at 0, unless it is empty. The
+    /// lists' times are on the clock of the whole load, and may be earlier than they were.
     pub fn simulate_subtraces(
         &self,
         traces: &Input<Traces>,
@@ -179,18 +181,8 @@ fn into_subtraces(
     for (number, cells) in (0..).zip(parts) {
         let mut subtrace = Trace { sample: sample.clone(), cells, facts: facts.clone() };
         subtrace.facts.lineage.make_subtrace(&mut subtrace.sample, number);
-        subtraces.push(shifted_to_zero(subtrace));
+        subtrace.start_clock_at_first_cell();
+        subtraces.push(subtrace);
     }
     subtraces
-}
-
-/// Shifts the times of `trace` so that its first cell is at 0, where an observer's clock starts. A
-/// user waits from the start of the load, so the shift is added to the trace's delay.
-fn shifted_to_zero(mut trace: Trace) -> Trace {
-    let start_ns = trace.cells[0].time_ns;
-    for cell in &mut trace.cells {
-        cell.time_ns -= start_ns;
-    }
-    trace.facts.delay_ns = trace.facts.delay_ns.saturating_add(start_ns);
-    trace
 }

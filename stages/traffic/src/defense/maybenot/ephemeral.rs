@@ -123,8 +123,8 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Finds `count` defenses within `bounds` among those that `draw` gives. Each has its own random
-    /// numbers, which depend on the name of the `step`.
+    /// Finds `count` defenses within `bounds` among those that `draw` gives. Each has its own
+    /// random numbers, which depend on the name of the `step`.
     fn find(
         &self,
         step: &str,

@@ -29,7 +29,7 @@ pub struct Maybenot {
     traces: Input<Traces>,
     /// One of Maybenot's ports of a published defense, with the setting and the network of Pulls et
     /// al. (2026).
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-added" = [null]))]
     preset: Option<MaybenotPreset>,
     /// The client's machines. Each is a name with its parameters, such as `front 6000 5 12 1`, or
     /// the string that Maybenot serialises a machine to. Named machines are built anew for each

@@ -50,12 +50,10 @@ pub struct Simulator {
     #[schemars(range(min = 0, max = 10_000))]
     delay_ms: Option<f64>,
     /// Each trace draws its one-way delay uniformly, from this on. By default it is 25.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0, max = 10_000))]
+    #[schemars(range(min = 0, max = 10_000), extend("x-added" = [null]))]
     min_delay_ms: Option<f64>,
     /// The greatest one-way delay that a trace draws. By default it is 250.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0, max = 10_000))]
+    #[schemars(range(min = 0, max = 10_000), extend("x-added" = [null]))]
     max_delay_ms: Option<f64>,
     /// The capacity of the network's bottleneck. Without a preset it is ten times the number of
     /// cells in each trace's busiest tenth of a second.
@@ -66,8 +64,7 @@ pub struct Simulator {
     tail: bool,
     /// If set, dummies that come later than this after the last real cell are left out. Otherwise
     /// it is an error if the machines never stop.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0, max = 3600))]
+    #[schemars(range(min = 0, max = 3600), extend("x-added" = [null]))]
     max_tail_s: Option<f64>,
 }
 
@@ -176,8 +173,8 @@ impl Simulator {
     }
 }
 
-/// Removes the dummies that come more than `max_tail_ns` after the last real cell, and tells whether
-/// there were any.
+/// Removes the dummies that come more than `max_tail_ns` after the last real cell, and tells
+/// whether there were any.
 fn cut_tail(cells: &mut Vec<Cell>, max_tail_ns: i64) -> bool {
     let last_real_ns = cells.iter().rfind(|cell| !cell.dummy).map_or(0, |cell| cell.time_ns);
     let length = cells.len();

@@ -75,8 +75,8 @@ mod tests {
     fn sets_grow_by_the_nearest_start_from_the_farthest_and_share_the_rest() {
         let sites = [[5, 0], [9, 9], [4, 0], [0, 30], [6, 0], [0, 20], [8, 8]];
         let sets = anonymity_sets(&sites.map(|cells| SuperMatrix(cells.into())), 2, 0);
-        // Sites 2 and 4 are equally near to site 0. Site 4 is then the farthest from the second set,
-        // although it is next to the first. Site 1 is left over.
+        // Sites 2 and 4 are equally near to site 0. Site 4 is then the farthest from the second
+        // set, although it is next to the first. Site 1 is left over.
         let members = sets.iter().map(|set| set.sites.clone()).collect_vec();
         assert_eq!(members, [vec![0, 2], vec![3, 5], vec![4, 6, 1]]);
         let matrices = sets.iter().map(|set| set.matrix.0.clone()).collect_vec();

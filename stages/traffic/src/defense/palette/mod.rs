@@ -234,8 +234,8 @@ fn training_rows(split: &Split) -> Result<IndexMap<&str, Vec<usize>>> {
         rows.retain(|&row| !is_held_out[row]);
         ensure!(
             !rows.is_empty() || !had_training_rows,
-            "Palette has nothing to learn site {site} from, since each of its training rows is held \
-             out in another of the split's {} problems; use `split.holdout`, and sweep `seed`",
+            "Palette has nothing to learn site {site} from, since each of its training rows is \
+             held out in another of the split's {} problems; use `split.holdout`, and sweep `seed`",
             split.problems.len()
         );
     }
