@@ -1,6 +1,7 @@
 //! Training networks in the worker.
 
 mod python;
+mod recent;
 mod start_from;
 
 use std::io::{BufRead, BufReader, Write};

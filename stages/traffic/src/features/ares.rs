@@ -43,7 +43,7 @@ impl Stage for Ares {
         let needs = [TraceNeed::Cells(self.length.unwrap_or(PUBLISHED_LENGTH)), TraceNeed::Times];
         let traces = self.traces.open()?.require(&needs)?;
         note_discarded(&traces, self.length.unwrap_or(usize::MAX), job);
-        self.note_overlong(&traces, job);
+        self.warn_of_overlong(&traces, job);
         let mut channels = Vec::new();
         for measure in MEASURES {
             channels.extend([format!("outgoing_{measure}"), format!("incoming_{measure}")]);
@@ -84,8 +84,8 @@ impl Ares {
         &times_ns[..times_ns.len().min(self.length.unwrap_or(usize::MAX))]
     }
 
-    /// Says how many traces outlast the slots, since an attack sees little of their ends.
-    fn note_overlong(&self, traces: &Traces, job: &Job) {
+    /// Warns of traces that outlast the slots, since an attack sees little of their ends.
+    fn warn_of_overlong(&self, traces: &Traces, job: &Job) {
         let covered_ns = self.slot_ns() * self.slots as i64;
         let is_overlong = |&row: &usize| match self.counted(traces.observed(row).0) {
             [first_ns, .., last_ns] => last_ns - first_ns >= covered_ns,
@@ -94,7 +94,7 @@ impl Ares {
         let (rows, covered_s) = (traces.samples.len(), self.slot_ms * self.slots as f64 / 1e3);
         let overlong = (0..rows).filter(is_overlong).count();
         if overlong > 0 {
-            job.note(format!(
+            job.warn(format!(
                 "{overlong} of {rows} traces last over {covered_s} s, and all their later cells \
                  share the last slot"
             ));
