@@ -119,7 +119,8 @@ class Server:
         self.trainer = Trainer(self.module, **settings)
 
     def load_optimizer(self, tensors: Tensors) -> None:
-        self.trainer.restore(tensors)
+        for name, tensor in self.trainer.optimizer.state().items():
+            tensor.copy_(tensors[name])
 
     def begin_epoch(self, _: Tensors, seed: int) -> None:
         self.module.train()
@@ -147,7 +148,7 @@ class Server:
         return weights_of(self.module, self.seed)
 
     def optimizer_state(self, _: Tensors) -> Answer:
-        return self.trainer.state()
+        return self.trainer.optimizer.state()
 
     def measure_statistics(self, tensors: Tensors, is_first: bool) -> Answer:
         """Averages one more batch into batch norm's statistics. Nothing is dropped meanwhile."""

@@ -1,20 +1,11 @@
 """The arithmetic of a training step. pipe's loop chooses its batch and its learning rate."""
 
-from typing import Any
-
 import torch
-from torch import Tensor, nn, optim
+from torch import Tensor, nn
 from torch.nn import functional
 
 from .._stage.failure import UsageError
-from .wire import Tensors
-
-OPTIMIZERS: dict[str, tuple[Any, dict[str, bool]]] = {
-    "adam": (optim.Adam, {"fused": True}),
-    "adamw": (optim.AdamW, {"fused": True}),
-    "adamax": (optim.Adamax, {"foreach": True}),
-    "rmsprop": (optim.RMSprop, {"foreach": True}),
-}
+from .optimizer import Optimizer
 
 
 def mean_loss(logits: Tensor, targets: Tensor, label_smoothing: float) -> Tensor:
@@ -38,13 +29,12 @@ class Trainer:
         clip_norm: float | None,
         label_smoothing: float,
     ) -> None:
-        self.parameters = [weights for weights in module.parameters() if weights.requires_grad]
+        self.parameters: list[Tensor] = [
+            weights for weights in module.parameters() if weights.requires_grad
+        ]
         if not self.parameters:
             raise UsageError("the module has no parameters to train")
-        kind, options = OPTIMIZERS[optimizer]
-        self.optimizer: optim.Optimizer = kind(
-            self.parameters, weight_decay=weight_decay, **options
-        )
+        self.optimizer = Optimizer(optimizer, self.parameters, weight_decay)
         self.l2 = l2
         self.clip_norm = clip_norm
         self.label_smoothing = label_smoothing
@@ -60,12 +50,7 @@ class Trainer:
                 # Biases and the parameters of norms have one dimension, and are no kernels.
                 if weights.grad is not None and weights.dim() > 1:
                     weights.grad.add_(weights.detach(), alpha=2 * self.l2)
-        (group,) = self.optimizer.param_groups
-        group["lr"] = learning_rate
-        if "betas" in group:
-            group["betas"] = (beta1, group["betas"][1])
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        self.optimizer.update(learning_rate, beta1)
         self.loss_sum += loss.detach() * len(targets)
 
     def take_loss_sum(self) -> float:
@@ -73,19 +58,3 @@ class Trainer:
         loss_sum = float(self.loss_sum)
         self.loss_sum.zero_()
         return loss_sum
-
-    def state(self) -> Tensors:
-        """The optimiser's state, with names such as `3.exp_avg` for the fourth parameter's."""
-        tensors = {}
-        for position, of_parameter in self.optimizer.state_dict()["state"].items():
-            for name, tensor in of_parameter.items():
-                tensors[f"{position}.{name}"] = tensor
-        return tensors
-
-    def restore(self, tensors: Tensors) -> None:
-        """The inverse of `state`."""
-        state: dict[int, Tensors] = {}
-        for key, tensor in tensors.items():
-            position, name = key.split(".")
-            state.setdefault(int(position), {})[name] = tensor
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})

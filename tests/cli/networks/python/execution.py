@@ -1,4 +1,4 @@
-"""Holds the ways in which `net.python` calls a module to a plain call. It fails by an assertion.
+"""Holds the ways in which `net.python` calls and updates a module to plain PyTorch's.
 
 execution.py FOLDER_OF_THE_PACKAGE
 """
@@ -13,6 +13,7 @@ from torch.nn import functional
 sys.path.insert(0, sys.argv[1])
 from pipe_privacy._net.execution import Execution
 from pipe_privacy._net.network import Network
+from pipe_privacy._net.optimizer import Optimizer
 
 torch.set_num_threads(1)
 
@@ -115,6 +116,23 @@ def a_module_is_not_called_in_a_way_that_it_cannot_take():
         assert chosen == expected and [note in text for text in notes] == [True] * bool(note), notes
 
 
+def each_optimizer_is_that_of_its_class():
+    for name in ["Adam", "AdamW", "Adamax", "RMSprop"]:
+        ours = [torch.randn(3, 4, requires_grad=True), torch.randn(5, requires_grad=True)]
+        theirs = [weights.detach().clone().requires_grad_() for weights in ours]
+        optimizer = Optimizer(name.lower(), ours, weight_decay=0.1)
+        expected = getattr(torch.optim, name)(theirs, 0.05, weight_decay=0.1)
+        for step in range(5):
+            # The second parameter has a gradient only in some steps.
+            for weights in ours[: 1 + step % 2] + theirs[: 1 + step % 2]:
+                weights.sin().sum().backward()
+            optimizer.update(0.05, beta1=0.9)
+            expected.step()
+            expected.zero_grad()
+        torch.testing.assert_close(ours, theirs)
+
+
+each_optimizer_is_that_of_its_class()
 channels_last_changes_no_logit_and_no_gradient()
 times_reach_the_first_layer_and_logits_leave_the_last_unrounded()
 a_module_is_not_called_in_a_way_that_it_cannot_take()
