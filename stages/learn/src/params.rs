@@ -74,7 +74,8 @@ pub enum Preset {
     /// A strong attack for telling users by their queries. It is meant for `features.words` with
     /// the preset of the same name.
     #[schemars(extend("x-sets" = {
-        "kernel": "linear", "multiclass": "ova", "weighting": "tf-idf", "cost": [1],
+        "kernel": "linear", "multiclass": "ova", "weighting": "tf-idf", "cost": [0.5],
+        "loss": "squared-hinge", "class_weights": "equal", "repeats": "daily",
     }))]
     Strong,
 }

@@ -56,13 +56,13 @@ pub struct Words {
     /// spaces, such as Chinese, needs 2.
     #[serde(default)]
     character_grams: Vec<NonZeroU8>,
-    /// Whether each whole query gets a column too, so that an exact repeat stands out from a query
-    /// that only shares some words.
+    /// With `words`, whether each whole query gets a column too, so that an exact repeat stands out
+    /// from a query that only shares some words.
     #[serde(default)]
     #[schemars(extend("x-added" = [false]))]
     whole_query: bool,
-    /// Whether each number of words gets a column, which counts as one more word of the query. It
-    /// tells users apart a little even by words that are all new.
+    /// With `words`, whether a query's number of words counts as one more of its words. That tells
+    /// users apart a little even where all the words are new.
     #[serde(default)]
     #[schemars(extend("x-added" = [false]))]
     length_word: bool,
@@ -87,7 +87,7 @@ pub struct Words {
 #[serde(rename_all = "kebab-case")]
 enum WordsPreset {
     /// These features are meant for `learn.svm` with its own `strong` preset.
-    #[schemars(extend("x-sets" = { "ngrams": 2 }))]
+    #[schemars(extend("x-sets" = { "ngrams": 2, "whole_query": true, "length_word": true }))]
     Strong,
 }
 
@@ -102,8 +102,7 @@ impl Stage for Words {
 
     // No default depends on another, so this only checks the parameters.
     fn resolve_defaults(&mut self) -> Result<(), Invalid> {
-        let has_terms =
-            self.words || self.whole_query || self.length_word || !self.character_grams.is_empty();
+        let has_terms = self.words || !self.character_grams.is_empty();
         let has_columns = has_terms || !self.numeric_columns().is_empty();
         let message = "without words it needs `length`, `date` or `window_hours`";
         Invalid::unless(has_columns, "words", message)
@@ -234,13 +233,13 @@ impl Words {
             for run in (1..=self.ngrams).flat_map(|length| tokens.windows(length)) {
                 terms.push(Itertools::intersperse(run.iter().map(Name::as_str), " ").collect());
             }
-        }
-        // No word has a quotation mark or a bracket, so those keep these terms apart from words.
-        if self.whole_query {
-            terms.push(format!("\"{}\"", words(text).join(" ")).into());
-        }
-        if self.length_word {
-            terms.push(format!("({} words)", words(text).count()).into());
+            // No word has a quotation mark or a bracket, which keep these terms apart from words.
+            if self.whole_query {
+                terms.push(format!("\"{}\"", words(text).join(" ")).into());
+            }
+            if self.length_word {
+                terms.push(format!("({} words)", words(text).count()).into());
+            }
         }
         for length in &self.character_grams {
             for word in words(text) {
