@@ -26,7 +26,7 @@ traces = {{ {traces} }}
 [stages.function]
 kind = "defense.python"
 traces = "@traces"
-function = "{project}/pipelines/examples/defense.py:defend"
+function = "{project}/pipelines/examples/padding.py:defend"
 params.dummies = 200
 
 [stages.program]

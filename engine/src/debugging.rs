@@ -10,7 +10,7 @@ pub struct Debugging {
 }
 
 /// The context of an error that one sample caused. `pipe debug --sample` repeats just that call.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FailedSample {
     /// What the sample is, such as `trace` or `user`.
     pub noun: &'static str,

@@ -90,12 +90,17 @@ pub fn commands_to_repeat(
     store: &Store,
     outcomes: &Outcomes,
 ) -> Vec<String> {
-    let failures = plan.ids().filter_map(|id| match outcomes[id] {
-        Outcome::Failed { key: Some(key), .. } if plan.runs_users_code(id) => Some((id, key)),
-        _ => None,
-    });
+    // A node may also fail before its code starts, as for lack of memory. It then leaves no
+    // attempt with that error.
+    let failed_attempt = |id: NodeId| {
+        let Outcome::Failed { key: Some(key), error, .. } = &outcomes[id] else { return None };
+        let attempt = store.failure::<FailedAttempt>(*key).ok()??;
+        (plan.runs_users_code(id) && error.contains(&attempt.error)).then_some((id, attempt))
+    };
     let mut commands = Vec::new();
-    for (id, key) in failures.unique_by(|&(id, _)| plan[id].stage()) {
+    for (id, attempt) in
+        plan.ids().filter_map(failed_attempt).unique_by(|(id, _)| plan[*id].stage())
+    {
         let manifest = args.experiment.manifest.display().to_string();
         let mut words = vec!["pipe".into(), "debug".into(), manifest, plan[id].stage().into()];
         words.extend(args.experiment.overrides_as_words());
@@ -103,8 +108,7 @@ pub fn commands_to_repeat(
         for (axis, label) in plan.labels(id) {
             words.extend(["--only".into(), format!("{axis}={label}")]);
         }
-        let attempt = store.failure::<FailedAttempt>(key).ok().flatten();
-        if let Some(sample) = attempt.and_then(|attempt| attempt.sample) {
+        if let Some(sample) = attempt.sample {
             words.extend(["--sample".into(), sample]);
         }
         let mut quoted = words.iter().map(|word| quote(&plan.public_argument(word)));

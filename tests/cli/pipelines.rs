@@ -84,7 +84,7 @@ fn the_papers_open_worlds_run() {
 fn the_benchmark_takes_one_more_defense_in_one_line_and_plots_the_strongest_attack() {
     let lab = Lab::new("");
     lab.stdout("init benchmark-synthetic");
-    lab.shell(&format!("cp {PROJECT}/pipelines/examples/defense.py pipelines/mine.py"));
+    lab.shell(&format!("cp {PROJECT}/pipelines/examples/padding.py pipelines/mine.py"));
     lab.edit("pipelines/benchmark.toml", "# each.mine", "each.mine");
     let tiny_networks = ["network", "df", "tik-tok", "rf", "wfcat"]
         .map(|stage| format!("--set {stage}.width=2 --set {stage}.epochs=1"))

@@ -216,11 +216,9 @@ fn last_line_of_error(lab: &Lab, code: &str) -> String {
 fn a_crash_names_its_trace_and_its_signal() {
     let lab = lab_with_defense("return __import__('os').abort() if len(trace) > 49 else trace");
     let run = lab.run_failing("m.toml");
-    assert!(
-        run.error().starts_with("trace 2-4: ") && run.error().contains("SIGABRT"),
-        "{}",
-        run.error()
-    );
+    // Every fifth visit to the last site is that long, and any process may reach one first.
+    let expected = regex::Regex::new(r"(?s)^trace 2-\d?[49]: .*SIGABRT").unwrap();
+    assert!(expected.is_match(run.error()), "{}", run.error());
 }
 
 #[test]

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 use serde_json::{Value, json};
 
-use super::channel::{Channel, inherit};
+use super::channel::{Channel, Stopped, inherit};
 use super::check::Signature;
 use super::package;
-use crate::{FailedSample, Invalid, Job, Probe, ReadTracking, StageProperties, UserPath};
+use crate::{Invalid, Job, Probe, ReadTracking, StageProperties, UserPath};
 
 /// The memory that is set aside for an interpreter and its packages.
 const INTERPRETER_BYTES: u64 = 512 << 20;
@@ -129,9 +129,9 @@ impl PythonCall<'_> {
         match (ended, worked) {
             (Ok(()), worked) => worked,
             (Err(crash), Ok(_)) => Err(crash),
-            (Err(crash), Err(error)) => match error.downcast::<FailedSample>() {
-                Ok(sample) => Err(crash.context(sample)),
-                Err(_) => Err(crash),
+            (Err(crash), Err(error)) => match error.downcast() {
+                Ok(Stopped { at: Some(sample) }) => Err(crash.context(sample)),
+                _ => Err(crash),
             },
         }
     }

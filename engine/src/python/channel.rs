@@ -12,14 +12,19 @@ use std::process::Command;
 
 use anyhow::{Result, bail};
 use bytemuck::Pod;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::io::{FdFlags, fcntl_setfd};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::FailedSample;
+
 /// The error for a process that has closed its channel without saying why.
 #[derive(Debug)]
-struct Stopped;
+pub(super) struct Stopped {
+    /// The sample at which the first process of a pool stopped.
+    pub at: Option<FailedSample>,
+}
 
 impl std::fmt::Display for Stopped {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -76,14 +81,14 @@ impl Channel {
         if self.0.get_mut().write_all(&bytes).is_err() {
             // Python may have said why it stopped.
             self.receive()?;
-            bail!(Stopped);
+            bail!(Stopped { at: None });
         }
         Ok(())
     }
 
     /// Waits for a message. If the user's code has failed, the error has its traceback.
     pub fn receive(&mut self) -> Result<Message> {
-        let mut arrays = self.read_parts().map_err(|_| Stopped)?;
+        let mut arrays = self.read_parts().map_err(|_| Stopped { at: None })?;
         let header: Value = serde_json::from_slice(&arrays.remove(0))?;
         if let Some(error) = header["error"].as_str() {
             bail!("{error}");
@@ -116,31 +121,39 @@ struct PoolState {
     idle: Vec<Channel>,
     /// The number of processes that have not stopped, be they idle or busy.
     living: usize,
+    /// The sample at which a process first stopped.
+    stopped_at: Option<FailedSample>,
 }
 
 impl ChannelPool {
     /// Pools these `channels`.
     pub fn new(channels: Vec<Channel>) -> Self {
-        let state = PoolState { living: channels.len(), idle: channels };
+        let state = PoolState { living: channels.len(), idle: channels, stopped_at: None };
         Self { state: Mutex::new(state), state_changed: Condvar::new() }
     }
 
-    /// Sends a request to any idle process, and waits for its answer.
-    pub fn ask(&self, header: &impl Serialize, arrays: &[&[u8]]) -> Result<Message> {
+    /// Sends a request about `sample` to any idle process, and waits for its answer.
+    pub fn ask(
+        &self,
+        sample: &FailedSample,
+        header: &impl Serialize,
+        arrays: &[&[u8]],
+    ) -> Result<Message> {
         let mut state = self.state.lock();
         self.state_changed
             .wait_while(&mut state, |state| state.idle.is_empty() && state.living > 0);
-        let mut channel = state.idle.pop().ok_or(Stopped)?;
-        drop(state);
-        let answer = channel.ask(header, arrays);
-        // A process that has crashed is not asked again, or another sample would get the blame.
-        if answer.as_ref().is_err_and(|error| error.is::<Stopped>()) {
-            self.state.lock().living -= 1;
-        } else {
-            self.state.lock().idle.push(channel);
+        if let Some(mut channel) = state.idle.pop() {
+            let answer = MutexGuard::unlocked(&mut state, || channel.ask(header, arrays));
+            self.state_changed.notify_all();
+            if !answer.as_ref().is_err_and(|error| error.is::<Stopped>()) {
+                state.idle.push(channel);
+                return answer;
+            }
+            state.living -= 1;
+            state.stopped_at.get_or_insert_with(|| sample.clone());
         }
-        self.state_changed.notify_all();
-        answer
+        // A request that finds no process left must not get the blame for that.
+        bail!(Stopped { at: state.stopped_at.clone() })
     }
 }
 

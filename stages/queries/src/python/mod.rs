@@ -144,8 +144,8 @@ impl PythonObfuscator {
 
     fn obfuscate(&self, by: &Obfuscator, user: usize, session: Session) -> Result<Obfuscated> {
         let name = &by.queries.log.users[user].name;
-        let blame = || FailedSample { noun: "user", name: name.to_string() };
-        Ok(Obfuscated { returned: by.run(&session).with_context(blame)?, session })
+        let culprit = FailedSample { noun: "user", name: name.to_string() };
+        Ok(Obfuscated { returned: by.run(&session, &culprit).context(culprit)?, session })
     }
 
     /// Calls the function on the queries of the user with this `name`, as a run would.

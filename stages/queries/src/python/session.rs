@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use pipe_data::{Name, Queries, Timestamp};
+use pipe_engine::FailedSample;
 use pipe_engine::python::ChannelPool;
 use serde::Deserialize;
 use serde_json::json;
@@ -51,7 +52,8 @@ pub struct Obfuscator<'a> {
 }
 
 impl Obfuscator<'_> {
-    pub fn run(&self, session: &Session) -> Result<Returned> {
+    /// Calls the function. If Python crashes, `culprit` gets the blame.
+    pub fn run(&self, session: &Session, culprit: &FailedSample) -> Result<Returned> {
         let rows = session.history.clone().chain(session.rows.clone());
         let times = rows.clone().map(|row| self.queries.time(row).0).collect_vec();
         let request = json!({
@@ -62,7 +64,7 @@ impl Obfuscator<'_> {
             "seed": session.seed,
             "corpus": { "folder": self.folder, "before": self.start.0 },
         });
-        let answer = self.python.ask(&request, &[bytemuck::cast_slice(&times)])?;
+        let answer = self.python.ask(culprit, &request, &[bytemuck::cast_slice(&times)])?;
 
         if let Some(fakes) = answer.header.get("fakes") {
             let fakes_by_row: Vec<Vec<Name>> = Vec::deserialize(fakes)?;

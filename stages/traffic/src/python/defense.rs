@@ -81,9 +81,11 @@ impl PythonDefense {
     fn defend(&self, python: &ChannelPool, rows: &OutputRows, row: usize) -> Result<Trace> {
         let Trace { sample, cells: original, facts } = rows.undefended(row);
         let seed: u64 = self.random.rng::<Self>(&sample.id).random();
+        let culprit = failed_trace(&sample);
         let checked_cells = || {
             let (input, input_row) = rows.input_row(row);
-            let answer = wire::ask(python, &json!({ "seed": seed }), input, input_row, true)?;
+            let answer =
+                wire::ask(python, &culprit, &json!({ "seed": seed }), input, input_row, true)?;
             let received = ReceivedCells::read(&answer)?;
             ensure!(facts.untimed || !received.untimed, "the trace had times, and has lost them");
             let Self { drops_cells, reorders_cells, .. } = *self;
@@ -91,8 +93,7 @@ impl PythonDefense {
             RealCells::of(&original).check(&received.cells, allowed)?;
             Ok(received)
         };
-        let ReceivedCells { cells, untimed } =
-            checked_cells().with_context(|| failed_trace(&sample))?;
+        let ReceivedCells { cells, untimed } = checked_cells().context(culprit)?;
         // The `totals` describe the whole undefended load, and would leak it past a defense.
         let mut trace = Trace { sample, cells, facts: Facts { untimed, totals: None, ..facts } };
         trace.start_clock_at_first_cell();

@@ -1,6 +1,6 @@
 //! `features.python`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use pipe_data::{FeatureRow, Features, Name, Shape, Traces};
 use pipe_engine::python::{ChannelPool, PythonCall, PythonOptions};
 use pipe_engine::{Input, Invalid, Job, Stage, StageProperties};
@@ -97,8 +97,9 @@ fn describe(
     row: usize,
     expected: Option<&[usize]>,
 ) -> Result<Array> {
+    let culprit = failed_trace(&traces.samples.at(row));
     let checked_array = || {
-        let answer = wire::ask(python, &json!({}), traces, row, false)?;
+        let answer = wire::ask(python, &culprit, &json!({}), traces, row, false)?;
         let dimensions = Vec::deserialize(&answer.header["shape"])?;
         if let Some(expected) = expected {
             ensure!(
@@ -109,11 +110,11 @@ fn describe(
         }
         let values = answer.array::<f32>(0);
         if let Some(position) = values.iter().position(|value| !value.is_finite()) {
-            anyhow::bail!("value {position} of its features is {}", values[position]);
+            bail!("value {position} of its features is {}", values[position]);
         }
         Ok(Array { dimensions, values })
     };
-    checked_array().with_context(|| failed_trace(&traces.samples.at(row)))
+    checked_array().context(culprit)
 }
 
 fn shape_of(dimensions: &[usize]) -> Shape {

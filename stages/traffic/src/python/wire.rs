@@ -2,10 +2,11 @@
 //! its sizes. The first is empty if the data has no times, and the last if it has no sizes.
 //! `python/pipe_privacy/_traces/wire.py` is the other end.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use bytemuck::cast_slice;
 use itertools::Itertools;
 use pipe_data::{Cell, Direction, MAX_CELLS, NANOS_PER_SECOND, Traces};
+use pipe_engine::FailedSample;
 use pipe_engine::python::{ChannelPool, Message};
 use serde::Serialize;
 
@@ -13,9 +14,10 @@ use serde::Serialize;
 const MAX_SECONDS: f64 = 1e9;
 
 /// Sends the trace in `row` to Python, and returns the answer. Unless it `shows_dummies`, they are
-/// not marked.
+/// not marked. If Python crashes, `culprit` gets the blame.
 pub fn ask(
     python: &ChannelPool,
+    culprit: &FailedSample,
     header: &impl Serialize,
     traces: &Traces,
     row: usize,
@@ -28,7 +30,11 @@ pub fn ask(
         traces.dummies(row).set_indices().for_each(|index| dummies[index] = 1);
     }
     let sizes = traces.sizes(row).iter().map(|&size| i64::from(size)).collect_vec();
-    python.ask(header, &[cast_slice(&seconds), cast_slice(signs), &dummies, cast_slice(&sizes)])
+    python.ask(
+        culprit,
+        header,
+        &[cast_slice(&seconds), cast_slice(signs), &dummies, cast_slice(&sizes)],
+    )
 }
 
 /// The cells of a trace that Python has sent.
@@ -47,7 +53,7 @@ impl ReceivedCells {
         ensure!((1..=MAX_CELLS).contains(&signs.len()), "a trace has 1 to {MAX_CELLS} cells");
         let is_valid = |time: &f64| (0.0..=MAX_SECONDS).contains(time);
         if let Some(time) = seconds.iter().find(|time| !is_valid(time)) {
-            anyhow::bail!("a cell has the time {time}; times are seconds from the load's start");
+            bail!("a cell has the time {time}; times are seconds from the load's start");
         }
         ensure!(sizes.iter().all(|size| (1..1 << 32).contains(size)), "a size must be at least 1");
 
