@@ -66,6 +66,17 @@ def timing_attacks(bench: Bench) -> Iterator[Comparison]:
             yield Comparison(job, "fraction", accuracy, peer[batch_norm], pipe.megabytes)
 
 
+def recent_attack(bench: Bench, network: str, per_site: int, steps: int) -> Iterator[Comparison]:
+    """Compares with the authors' own code. `pipe` trains on `per_site` visits to 50 sites."""
+    options = [f"--set=data={bench.traces}", f"--set=per_site={per_site}"]
+    pipe = bench.run_pipe("recent.toml", "network", *options, f"--only=network={network}")
+    rate = pipe.node("network")["stats"]["traces_per_second"]
+    peer_rates = bench.run_peer(HERE / "recent.py", bench.simulators, network, steps).output
+    for layout, peer_rate in peer_rates.items():
+        job = f"Train {network}, against the authors' code {layout}"
+        yield Comparison(job, "traces/s", rate, peer_rate, pipe.megabytes)
+
+
 def defenses(bench: Bench, names: tuple[str, ...]) -> Iterator[Comparison]:
     """Compares with the original simulators, on one thread as they are.
 
@@ -206,6 +217,11 @@ JOBS: dict[str, Callable[[Bench], Iterator[Comparison]]] = {
     "readers": readers,
     "training": partial(training, per_site=10, steps=8, modes=("tuned",)),
     "timing-attacks": timing_attacks,
+    "wfcat": partial(recent_attack, network="wfcat", per_site=20, steps=8),
+    "df-multi": partial(recent_attack, network="df-multi", per_site=10, steps=4),
+    "laserbeak-tuned": partial(recent_attack, network="tuned", per_site=4, steps=2),
+    "laserbeak-attention": partial(recent_attack, network="attention", per_site=3, steps=1),
+    "ares": partial(recent_attack, network="ares", per_site=8, steps=4),
     "stock-training": partial(training, per_site=10, steps=5, modes=("tuned", "stock")),
     "gpu-training": partial(training, per_site=90, steps=300, modes=("tuned",)),
 }
@@ -220,7 +236,7 @@ def main() -> None:
         "--peers", type=Path, required=True, help="the folder of the peers' scripts"
     )
     parser.add_argument(
-        "--simulators", type=Path, default=Path(), help="the folder of the defenses' checkouts"
+        "--simulators", type=Path, default=Path(), help="the folder of the authors' checkouts"
     )
     parser.add_argument("--python", default=sys.executable, help="the Python that runs the peers")
     parser.add_argument("--pipe", type=Path, default=HERE.parent / "target/release/pipe")
