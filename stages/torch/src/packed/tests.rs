@@ -4,6 +4,7 @@
 use pipe_data::Rng;
 use pipe_neural::ares::Ares;
 use pipe_neural::df::Df;
+use pipe_neural::laserbeak::Laserbeak;
 use pipe_neural::rf::Rf;
 use pipe_neural::var_cnn::VarCnn;
 use pipe_neural::wfcat::Wfcat;
@@ -82,12 +83,22 @@ fn results(
 
 /// Compares the two ways of computing a network whose input has `rows` rows of `row_length`.
 fn compare<A: Architecture>(params: Value, rows: i64, row_length: i64) {
+    compare_on::<A>(params, rows, row_length, |batch| batch.view([-1, rows, row_length]));
+}
+
+/// As [`compare`], where `arrange` gives the input's shape to flat rows that end in zeros.
+fn compare_on<A: Architecture>(
+    params: Value,
+    rows: i64,
+    row_length: i64,
+    arrange: impl Fn(Tensor) -> Tensor,
+) {
     let built = build::<A>(params, &[&[rows, row_length]], CLASSES);
     let (length, mut rng) = (rows * row_length, Rng::seed_from_u64(1));
     let ragged = [1, length, 2, length / 2, length - 1, 37, length / 7, 0];
     let (unpadded, all_short) = ([length; 6], [1, 9, 20, 33, 50, 70]);
     for lengths in [&ragged[..], &unpadded, &all_short] {
-        let input = random_batch(lengths, length, &mut rng).view([-1, rows, row_length]);
+        let input = arrange(random_batch(lengths, length, &mut rng));
         let exact = results(&built, on_cpu(Kind::Double, None), &input);
         for kind in [Kind::Float, Kind::BFloat16] {
             for kernels in CpuKernels::available(kind) {
@@ -136,6 +147,16 @@ fn wfcat_is_the_same_when_packed() {
 #[test]
 fn ares_is_the_same_when_packed() {
     compare::<Ares>(json!({ "width": 5 }), 3, 1111);
+}
+
+/// Laserbeak's channels all end where the trace does. A channel that was zero in the whole batch
+/// would leave its group's batch norms little but rounding errors to normalise.
+#[test]
+fn laserbeak_is_the_same_when_packed() {
+    for variant in ["df-multi", "tuned"] {
+        let cell_by_cell = |batch: Tensor| batch.view([-1, 101, 2]).transpose(1, 2);
+        compare_on::<Laserbeak>(json!({ "variant": variant }), 2, 101, cell_by_cell);
+    }
 }
 
 #[test]
