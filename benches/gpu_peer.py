@@ -26,6 +26,15 @@ ARES_SLOTS = 8000
 METADATA_COLUMNS = 7
 
 
+def fused_attention(
+    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, heads: int
+) -> torch.Tensor:
+    """PyTorch's own attention, which Laserbeak's authors use. The oracle's is slower."""
+    parts = [torch.unflatten(x, 2, (heads, -1)).transpose(1, 2) for x in (queries, keys, values)]
+    attended = torch.nn.functional.scaled_dot_product_attention(parts[0], parts[1], parts[2])
+    return attended.transpose(1, 2).flatten(2)
+
+
 def build(network: str, length: int) -> tuple[torch.nn.Module, list[tuple[int, ...]]]:
     """Returns the network as gpu.toml has it, and the dimensions of each of its inputs."""
     if network == "var-cnn":
@@ -37,6 +46,7 @@ def build(network: str, length: int) -> tuple[torch.nn.Module, list[tuple[int, .
     if network == "wfcat":
         return oracle.Wfcat(CLASSES, WFCAT_SLOTS), [(18, WFCAT_SLOTS)]
     if network in ("df-multi", "tuned", "attention"):
+        oracle.attend = fused_attention
         return oracle.Laserbeak(CLASSES, length, network), [(6, length)]
     if network == "ares":
         return oracle.Ares(CLASSES, ARES_SLOTS, 32), [(8, ARES_SLOTS)]

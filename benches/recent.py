@@ -86,6 +86,8 @@ def traces_per_second(model: Any, batch: torch.Tensor, network: str, steps: int)
 def main() -> None:
     checkouts, network, steps = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
     keep_freed_memory()
+    # What the authors' imports print must not mix with the result.
+    results, sys.stdout = sys.stdout, sys.stderr
     model, batch = build(checkouts, network)
     model.to(memory_format=torch.channels_last)
     rates = {"as written": traces_per_second(model, batch, network, steps)}
@@ -93,7 +95,7 @@ def main() -> None:
         if isinstance(layer, nn.Conv1d | nn.BatchNorm1d | nn.MaxPool1d | nn.AvgPool1d):
             layer.__dict__["forward"] = partial(as_image, layer)
     rates["channels last"] = traces_per_second(model, batch, network, steps)
-    print(json.dumps(rates))
+    print(json.dumps(rates), file=results)
 
 
 if __name__ == "__main__":

@@ -220,7 +220,7 @@ JOBS: dict[str, Callable[[Bench], Iterator[Comparison]]] = {
     "wfcat": partial(recent_attack, network="wfcat", per_site=20, steps=8),
     "df-multi": partial(recent_attack, network="df-multi", per_site=10, steps=4),
     "laserbeak-tuned": partial(recent_attack, network="tuned", per_site=4, steps=2),
-    "laserbeak-attention": partial(recent_attack, network="attention", per_site=3, steps=1),
+    "laserbeak-attention": partial(recent_attack, network="attention", per_site=4, steps=1),
     "ares": partial(recent_attack, network="ares", per_site=8, steps=4),
     "stock-training": partial(training, per_site=10, steps=5, modes=("tuned", "stock")),
     "gpu-training": partial(training, per_site=90, steps=300, modes=("tuned",)),
