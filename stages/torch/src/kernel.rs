@@ -99,8 +99,8 @@ impl GatedKernels {
     }
 }
 
-/// The mean of each channel of `[traces, inputs, length]` as each tap of the merged kernel reads it,
-/// as `[traces, taps * inputs]`. A tap off the centre misses a few positions at one end.
+/// The mean of each channel of `[traces, inputs, length]` as each tap of the merged kernel reads
+/// it, as `[traces, taps * inputs]`. A tap off the centre misses a few positions at one end.
 fn mean_at_each_tap(features: &Tensor) -> Tensor {
     let (length, kind) = (features.size()[2], features.kind());
     let mut sums = vec![features.sum_dim_intlist(2, false, kind)];

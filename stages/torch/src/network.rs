@@ -37,8 +37,8 @@ pub trait Architecture: NetworkStage {
         classes: i64,
     ) -> Result<Box<dyn Network>>;
 
-    /// As [`Self::build`], for rows that have sets of labels. Each logit is then judged by itself, so
-    /// it must be free to take any value. That holds for a network that ends in a dense layer.
+    /// As [`Self::build`], for rows that have sets of labels. Each logit is then judged by itself,
+    /// so it must be free to take any value. That holds for a network that ends in a dense layer.
     fn build_for_label_sets(
         &self,
         layout: &mut WeightLayout,

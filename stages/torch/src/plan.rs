@@ -29,7 +29,8 @@ pub enum LrSchedule {
         factor: f64,
         epochs_per_step: usize,
     },
-    /// The rate rises linearly from 0 over a fifth of the steps, and falls to 0 along half a cosine.
+    /// The rate rises linearly from 0 over a fifth of the steps, and falls to 0 along half a
+    /// cosine.
     WarmUpAndCosine,
     /// Keras's `ReduceLROnPlateau` and `EarlyStopping`. The rate is divided by √10 when the
     /// validation score has stopped rising, and training ends when that goes on twice as long.
@@ -61,8 +62,8 @@ pub struct PaperPlan {
 }
 
 impl PaperPlan {
-    /// A plan without weight decay, label smoothing or augmentation. It keeps the last epoch, or on a
-    /// schedule that follows the validation score the best.
+    /// A plan without weight decay, label smoothing or augmentation. It keeps the last epoch, or on
+    /// a schedule that follows the validation score the best.
     pub fn new(optimizer: OptimizerKind, schedule: LrSchedule) -> Self {
         let is_on_plateau = matches!(schedule, LrSchedule::OnPlateau(_));
         let kept_epoch = if is_on_plateau { KeptEpoch::BestScore } else { KeptEpoch::Last };
@@ -225,8 +226,8 @@ impl<'a> Scheduler<'a> {
         StepSettings { learning_rate, beta1: BETA1 }
     }
 
-    /// Takes note of an epoch's validation score, if there are validation rows. For a plan that keeps
-    /// the lowest loss, the score is the negative of that loss.
+    /// Takes note of an epoch's validation score, if there are validation rows. For a plan that
+    /// keeps the lowest loss, the score is the negative of that loss.
     pub fn end_epoch(&mut self, score: Option<f64>) -> EpochVerdict {
         let Some(score) = score else { return EpochVerdict { keep_weights: true, stop: false } };
         self.for_rate.update(score);

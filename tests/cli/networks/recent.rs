@@ -40,10 +40,14 @@ fn the_features_of_defended_traces_are_those_that_numpy_computes() {
     let lab = Lab::new(
         "[stages]
         traces = { kind = 'traffic.synthetic', sites = 4, per_site = 3, objects = 8 }
-        front = { kind = 'defense.front', traces = '@traces', client_budget = 300, server_budget = 300 }
         wfcat = { kind = 'features.wfcat', traces = '@front', slots = 300, duration_s = 80 }
         laserbeak = { kind = 'features.laserbeak', traces = '@front', length = 500 }
-        ares = { kind = 'features.ares', traces = '@front', slots = 120 }",
+        ares = { kind = 'features.ares', traces = '@front', slots = 120 }
+        [stages.front]
+        kind = 'defense.front'
+        traces = '@traces'
+        client_budget = 300
+        server_budget = 300",
     );
     let printed = lab.stdout("run m.toml");
     assert!(printed.contains("5 of 12 traces last over 2.4 s"), "{printed}");

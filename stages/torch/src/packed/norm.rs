@@ -22,8 +22,8 @@ pub struct Affine<'a, B> {
     pub offsets: &'a [Lanes],
 }
 
-/// A batch norm as it stood for one batch, with its input. A bias takes the same form, with means of
-/// 0 and factors of 1.
+/// A batch norm as it stood for one batch, with its input. A bias takes the same form, with means
+/// of 0 and factors of 1.
 pub struct AppliedNorm<B> {
     /// The convolution's output.
     input: RaggedBatch<B>,

@@ -99,8 +99,8 @@ impl<I: InstructionSet> Tape<I> {
         tape
     }
 
-    /// The tensors that [`Self::backward`] gives the gradients of. For each convolution in turn they
-    /// are its weights, any bias for each trace, and its norm's parameters.
+    /// The tensors that [`Self::backward`] gives the gradients of. For each convolution in turn
+    /// they are its weights, any bias for each trace, and its norm's parameters.
     pub fn operands<'a>(&'a self, trunk: &Trunk, pass: &'a ForwardPass) -> Vec<&'a Tensor> {
         let mut operands = Vec::new();
         for (step, record) in izip!(trunk.steps(), &self.steps) {
@@ -279,8 +279,8 @@ impl<I: InstructionSet> Tape<I> {
     }
 
     /// From `dy`, the gradient of a convolution's output, computes the gradient of its weights, and
-    /// that of its input unless it read the features. `is_per_trace` says whether each trace had its
-    /// own weights and bias.
+    /// that of its input unless it read the features. `is_per_trace` says whether each trace had
+    /// its own weights and bias.
     fn conv_backward(
         &self,
         conv: ConvWeights,

@@ -1,7 +1,7 @@
 //! The exact GELU, x Φ(x), on sixteen numbers at once. The standard library has no vectorised erf.
 //!
-//! The normal distribution's tail comes from formula 7.1.28 of Abramowitz and Stegun, which needs no
-//! exponential: 1 − erf(z) is P(z)⁻¹⁶ to within 3e-7, for a polynomial P of degree six.
+//! The normal distribution's tail comes from formula 7.1.28 of Abramowitz and Stegun, which needs
+//! no exponential: 1 − erf(z) is P(z)⁻¹⁶ to within 3e-7, for a polynomial P of degree six.
 
 use std::f32::consts::FRAC_1_SQRT_2;
 

@@ -30,13 +30,13 @@ pub struct Wfcat {
     #[serde_inline_default(44.0)]
     #[schemars(range(min = 0.001, max = 60_000))]
     slot_ms: f64,
-    /// Whether the slots of a trace that spans B of them are longer by the factor B / (B - 1), as in
-    /// the authors' code. Their paper describes slots of one length for all traces.
+    /// Whether the slots of a trace that spans B of them are longer by the factor B / (B - 1), as
+    /// in the authors' code. Their paper describes slots of one length for all traces.
     #[serde_inline_default(true)]
     stretch_slots: bool,
     /// The most of a trace's duration that gets slots, which for the authors is 80. Later cells are
-    /// then counted in the slot of that time, and any beyond `slots` are dropped. By default no cell
-    /// is dropped, and those beyond the last slot start over at the first.
+    /// then counted in the slot of that time, and any beyond `slots` are dropped. By default no
+    /// cell is dropped, and those beyond the last slot start over at the first.
     #[schemars(range(min = 0.001, max = 100_000))]
     duration_s: Option<f64>,
 }
