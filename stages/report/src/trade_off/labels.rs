@@ -5,16 +5,21 @@
 
 use crate::chart::Pixel;
 
-/// The directions from a marker in which its name is tried. A frontier falls to the right, so the
-/// room is mostly above it to the right, and below it to the left.
+/// The directions from a marker in which its name is tried. Straight above or below is the
+/// clearest. A frontier falls to the right, so there is also room above it to the right, and below
+/// it to the left.
 const DIRECTIONS: [Pixel; 8] =
-    [(1, -1), (-1, 1), (0, -1), (0, 1), (1, 0), (-1, 0), (1, 1), (-1, -1)];
+    [(0, -1), (0, 1), (1, -1), (-1, 1), (1, 0), (-1, 0), (1, 1), (-1, -1)];
 
 /// The distance from the middle of a marker to a name that stands beside it.
 const NEAR: i32 = 14;
 
 /// The distances at which a name is tried. Beyond [`NEAR`], a line leads to it.
 const DISTANCES: [i32; 4] = [NEAR, 30, 46, 66];
+
+/// Without a line that leads to it, a name must be this much nearer to its marker than to any
+/// other.
+const CLEAR_LEAD: f64 = 8.0;
 
 /// A line is treated as a row of dots that are at most this far apart.
 const DOT_SPACING: i32 = 4;
@@ -38,6 +43,8 @@ pub struct Place {
 /// What one panel has drawn, and so where names may still go.
 pub struct Room {
     bounds: Area,
+    /// The middles of the markers.
+    markers: Vec<Pixel>,
     /// The markers and names.
     solids: Vec<Area>,
     /// The dots of the lines.
@@ -56,6 +63,13 @@ impl Area {
             && other.top <= self.bottom
     }
 
+    /// The distance from the middle of the area to a pixel.
+    fn distance_to(self, (x, y): Pixel) -> f64 {
+        let (across, down) =
+            (self.left.midpoint(self.right) - x, self.top.midpoint(self.bottom) - y);
+        f64::from(across).hypot(f64::from(down))
+    }
+
     fn holds(self, other: Self) -> bool {
         self.left <= other.left
             && other.right <= self.right
@@ -66,10 +80,11 @@ impl Area {
 
 impl Room {
     pub fn new(bounds: Area) -> Self {
-        Self { bounds, solids: Vec::new(), lines: Vec::new() }
+        Self { bounds, markers: Vec::new(), solids: Vec::new(), lines: Vec::new() }
     }
 
     pub fn add_marker(&mut self, middle: Pixel, radius: i32) {
+        self.markers.push(middle);
         self.solids.push(Area::around(middle, radius));
     }
 
@@ -91,7 +106,9 @@ impl Room {
                 let top = nearest.1 - height * (1 - down) / 2;
                 let area = Area { left, top, right: left + width, bottom: top + height };
                 let leader = (distance > NEAR).then(|| [point_at(NEAR), nearest]);
-                if self.is_free(area, leader) {
+                if self.is_free(area, leader)
+                    && (leader.is_some() || self.is_clearly_of(area, (x, y)))
+                {
                     self.solids.push(area);
                     self.lines.extend(leader.into_iter().flat_map(|[from, to]| dots(from, to)));
                     return Some(Place { area, leader });
@@ -99,6 +116,12 @@ impl Room {
             }
         }
         None
+    }
+
+    /// Whether nobody could take a name in `area` for that of another marker than `marker`.
+    fn is_clearly_of(&self, area: Area, marker: Pixel) -> bool {
+        let mut others = self.markers.iter().filter(|&&other| other != marker);
+        others.all(|&other| area.distance_to(other) >= area.distance_to(marker) + CLEAR_LEAD)
     }
 
     /// Whether a name touches nothing. Its `leader` may cross lines, but a marker or name in its
@@ -126,6 +149,16 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
+
+    #[test]
+    fn a_name_does_not_stand_over_the_next_marker() {
+        let mut room = Room::new(Area { left: 0, top: 0, right: 300, bottom: 120 });
+        room.add_marker((100, 60), 7);
+        room.add_marker((125, 60), 7);
+        room.add_line((100, 40), (100, 80));
+        let place = room.take((100, 60), 30, 16).unwrap();
+        assert!(place.leader.is_none() && place.area.right < 100, "{:?}", place.area);
+    }
 
     #[test]
     fn names_around_one_marker_never_touch_and_stay_in_the_panel() {
