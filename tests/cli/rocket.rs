@@ -3,7 +3,7 @@
 use insta::assert_snapshot;
 use serde_json::Value;
 
-use crate::lab::{Lab, Run, python};
+use crate::lab::{Lab, Run};
 
 /// Rocket against FRONT, on a synthetic crawl that is noisy enough for it to make mistakes.
 const ATTACK: &str = "
@@ -164,31 +164,15 @@ fn one_trace_of_each_site_is_enough_to_decide_but_not_to_calibrate() {
     assert!(lab.result("score,accuracy") > 0.4);
 }
 
-/// Each merged trace is two loads in turn, and each load is in two merged traces.
+/// Each load is in several merged traces, which chains nearly all of those together.
 #[test]
 fn it_learns_sets_of_labels_from_merges_that_share_their_sources() {
-    let lab = with_stages(&format!(
-        "[stages.merged]
-        kind = 'command'
-        run = ['{}', 'merge.py']
-        inputs = {{ traces = '@traces', split = '@split' }}
-        output = 'traces'",
-        python()
-    ));
-    lab.write(
-        "merge.py",
-        "import os, random, pyarrow as pa, pyarrow.feather as feather
-read = lambda name, file: feather.read_table(os.environ['PIPE_IN_' + name] + file).to_pylist()
-traces, rows = read('TRACES', '/traces.arrow'), []
-for side in read('SPLIT', '/problems.arrow')[0].values():
-    random.Random(1).shuffle(side)
-    for a, b in ((traces[a], traces[b]) for a, b in zip(side, side[1:])):
-        later = [time + a['time_ns'][-1] for time in b['time_ns']]
-        rows.append(dict(id=f'merge-{len(rows)}', sources=[a['id'], b['id']],
-                         time_ns=a['time_ns'] + later, direction=a['direction'] + b['direction']))
-feather.write_feather(pa.Table.from_pylist(rows), os.environ['PIPE_OUT'] + '/traces.arrow')",
+    let lab = with_stages(
+        "merged = { kind = 'traffic.merge', traces = '@traces', split = '@split', per_trace = 2 }
+        given = { kind = 'split.given', data = '@merged' }",
     );
-    let run = lab.run("m.toml model --set features.traces=@merged --set traces.noise=0");
+    let edges = "--set features.traces=@merged --set model.split=@given";
+    let run = lab.run(&format!("m.toml model {edges} --set traces.noise=0"));
     assert!(!notes(&run, "model").contains("not calibrated"));
     let program = "table = read('model', 'predictions')
 classes = json.loads(table.schema.metadata[b'pipe'])['classes']
