@@ -124,7 +124,10 @@ def compare_leakages(run: TimedProcess, checkout: Path) -> None:
         theirs, seconds = timed(lambda: np.array([leakage(column) for column in columns]))
         # Each feature is measured twice, the second time with shuffled sites.
         for_all = seconds / len(columns) * 2 * len(ours) / CORES
-        agreement = f"{len(columns)} within {np.abs(ours[columns] - theirs).max():.3f} bits"
+        agreement = (
+            f"{len(columns)} within {np.abs(ours[columns] - theirs).max():.3f} bits; "
+            f"the first {ours[0]:.3f} and {theirs[0]:.3f}"
+        )
         report(f"Leakages, {name}", run.node("wefde")["seconds"], for_all, agreement)
 
     compare("reWeFDE", 700, lambda column: modeler.information_leakage(column)[0])
