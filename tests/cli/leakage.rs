@@ -57,7 +57,7 @@ fn each_feature_stands_beside_shuffled_sites_in_tables_and_figures() {
         assert_eq!(series.dedup_with_count().collect_vec(), expected);
     }
     assert_eq!(lab.read("out/figure-leakage.csv").lines().count(), 1 + 2 * 3);
-    assert!(lab.read("out/headline.csv").contains("\"Best feature, shuffled\""));
+    assert!(lab.read("out/table-headline.csv").contains("\"Best feature, shuffled\""));
 }
 
 #[test]
@@ -99,7 +99,10 @@ fn a_model_that_has_learnt_nothing_proves_no_leakage() {
     lab.edit("m.toml", "learn.forest", "learn.zero-r");
     lab.edit("m.toml", ", trees = 20", "");
     lab.run("m.toml bound --only defense=none");
-    assert!(lab.result("none,bound,lower_bound_bits") < 1e-9);
+    assert!(lab.result("none,bound,plain_bound_bits").abs() < 1e-9);
+    assert!(lab.result("none,bound,recalibrated_bound_bits").abs() < 1e-9);
+    // Its ties are drawn, so its accuracy may be a little above chance.
+    assert!(lab.result("none,bound,lower_bound_bits") < 0.1);
     // The unmonitored pages are no fifth site.
     assert_eq!(lab.result("none,bound,site_bits"), 2.0);
 }
@@ -192,14 +195,14 @@ print(np.allclose(scores / scores.sum(axis=1, keepdims=True), stored, atol=1e-4)
     #[test]
     fn the_shipped_experiment_runs_without_data() {
         let lab = Lab::with_pipelines();
-        lab.stdout(
-            "run pipelines/leakage.toml --set sites=3 --set loaded.per_site=30 \
+        lab.run(
+            "pipelines/leakage.toml --set sites=3 --set loaded.per_site=30 \
              --set loaded.objects=4 --set forest.trees=10 --set rf.width=2 --set rf.epochs=1 \
              --set mlp.epochs=1 --only defense=none,tamaraw",
         );
-        lab.assert_illustrated("leakage");
+        assert!(lab.read("out/table-categories.csv").contains("transposition"));
         // Each of the two defenses has a point for each of four estimates.
-        let points = lab.read("results/leakage/latest/figure-leakage.csv");
+        let points = lab.read("out/figure-leakage.csv");
         assert_eq!(points.lines().count(), 1 + 2 * 4, "{points}");
         let bounds = points.lines().filter(|row| row.starts_with("Leaks at least,"));
         assert_eq!(bounds.count(), 2, "only the stronger attack's bound is drawn: {points}");

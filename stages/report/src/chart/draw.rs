@@ -222,7 +222,7 @@ fn draw_plot(chart: &Chart, canvas: &Canvas, height: i32) -> Result<()> {
 
     for (series, pen) in chart.series.iter().zip(pens(chart)) {
         if chart.style == ChartStyle::Strips {
-            draw_strips(series, pen, canvas, |x, y| plot.backend_coord(&(y, x)))?;
+            draw_strips(chart, series, pen, canvas, |x, y| plot.backend_coord(&(y, x)))?;
             continue;
         }
         // Within a category the series lie one above another, centred on its middle.

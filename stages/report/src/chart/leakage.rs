@@ -102,7 +102,7 @@ fn features_chart(node: &NodeResults) -> Option<Chart> {
     series.push(Series { stage_index: None, label: "Entropy".into(), points });
 
     let mut notes = vec![
-        "Each dot is one feature, in order from top to bottom. A marker is a category's highest."
+        "Each dot is one feature, in order from top to bottom. Markers show each category's best."
             .to_owned(),
         "Shuffled sites show what chance gives. Features together leak more than any one does."
             .to_owned(),

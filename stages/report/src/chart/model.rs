@@ -35,8 +35,8 @@ pub enum ChartStyle {
     Curve,
     /// Markers are drawn with no line. A series may have several at one x.
     Points,
-    /// Each category's points are small dots, spread in their order over its height. Only the
-    /// standard figure of leakage by feature has this style.
+    /// Each category's points are small dots, spread in their order over its height. The second
+    /// series is a baseline for each point of the first. Only the figure of leakage has this style.
     #[schemars(skip)]
     Strips,
 }

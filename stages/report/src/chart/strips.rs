@@ -5,7 +5,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use plotters::prelude::*;
 
-use super::model::Series;
+use super::model::{Chart, Series};
 use super::pen::{Canvas, Pen, Pixel};
 
 /// The share of a category's height over which its points are spread.
@@ -21,6 +21,7 @@ const FEW_POINTS: usize = 30;
 /// Draws a dot for each point, or a line if the pen is dashed. `pixel_of` takes a position among
 /// the categories, which need not be whole, and a value.
 pub fn draw_strips(
+    chart: &Chart,
     series: &Series,
     pen: Pen,
     canvas: &Canvas,
@@ -41,9 +42,16 @@ pub fn draw_strips(
         for &pixel in pixels.iter().unique() {
             canvas.draw(&Circle::new(pixel, radius, pen.style().filled()))?;
         }
-        // The highest value matters most, and as a lone dot it would be overlooked.
-        let highest = pixels.into_iter().max_by_key(|&(across, _)| across);
-        pen.draw_marker(canvas, highest.expect("a strip has a point"))?;
+        pen.draw_marker(canvas, pixels[marked_rank(chart, strip[0].x)])?;
     }
     Ok(())
+}
+
+/// The rank within a category of the point that gets a marker in each series: that at which the
+/// first series exceeds the second, its baseline, by the most. As a lone dot it is easily missed.
+fn marked_rank(chart: &Chart, category: f64) -> usize {
+    let pairs = chart.series[0].points.iter().zip(&chart.series[1].points);
+    let in_category = pairs.filter(|(point, _)| point.x == category);
+    let shortfalls = in_category.map(|(point, baseline)| baseline.y - point.y);
+    shortfalls.position_min_by(f64::total_cmp).expect("a strip has a point")
 }
