@@ -209,6 +209,24 @@ fn limits_alone_drop_points_before_any_attack_trains() {
     assert_eq!(points_of(&chained, "score"), points_of(&run, "score"));
 }
 
+/// The attack at a dropped point is undecided until the frontier is, since the score reads it too.
+/// The frontier waits for the estimate at that point, which must therefore not wait for the attack.
+#[test]
+fn a_dropped_node_does_not_wait_for_an_input_that_a_later_choice_decides() {
+    let lab = Lab::new(&format!("{SEARCH}{AFFORDABLE}"));
+    let options = "--set estimate.at=@affordable --set frontier.limits.data_overhead=0.05";
+    lab.shell(&format!("timeout 120 \"$0\" run m.toml {options}"));
+    let run = lab.run(&format!("m.toml {options}"));
+    assert!(points_of(&run, "attack").len() < 8);
+    assert_eq!(points_of(&run, "attack"), points_of(&run, "estimate"));
+    assert_eq!(points_of(&run, "score"), expected_frontier(&run));
+
+    // The same holds if the first choice fails.
+    let failing = format!("{options} --set affordable.limits.data_overhead=0");
+    lab.shell(&format!("timeout 120 \"$0\" run m.toml {failing} || [ $? = 1 ]"));
+    assert!(lab.run_failing(&format!("m.toml {failing}")).error().contains("no point is within"));
+}
+
 #[test]
 fn seeds_are_averaged_and_share_the_split_and_its_data() {
     let lab = Lab::new(&SEARCH.replace(", seed = 1 }", " }"));

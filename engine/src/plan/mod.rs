@@ -123,7 +123,14 @@ impl Plan {
 
     /// Takes the nodes that were not chosen out of a plan that has run, and out of its `outcomes`.
     /// What is left is like any other plan, and can be published.
-    pub fn without_unchosen(mut self, outcomes: Outcomes) -> (Self, Outcomes) {
+    pub fn without_unchosen(mut self, mut outcomes: Outcomes) -> (Self, Outcomes) {
+        // A node is skipped as soon as one choice has failed, and another may yet drop its input.
+        for id in self.ids() {
+            let is_dropped = |source: NodeId| matches!(outcomes[source], Outcome::NotChosen);
+            if self[id].single_sources().any(is_dropped) {
+                outcomes.replace(id, Outcome::NotChosen);
+            }
+        }
         let is_chosen = |id: NodeId| !matches!(outcomes[id], Outcome::NotChosen);
         let not_chosen = self.ids().filter(|&id| !is_chosen(id));
         self.not_chosen = not_chosen.map(|id| self.name(id)).collect();

@@ -8,7 +8,8 @@
 //! 2. Backwards: an admitted node is needed if it is a target or a chooser, or has a needed reader.
 //!
 //! Whether a node is admitted depends only on the choosers before it. A chooser is needed as soon
-//! as it is admitted, and so are the admitted nodes that it reads. So no chooser waits for itself.
+//! as it is admitted, and so are the admitted nodes that it reads. The nodes that are not
+//! admitted end without waiting for anything. So no chooser waits for itself.
 
 use std::collections::HashMap;
 

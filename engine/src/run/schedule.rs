@@ -330,17 +330,27 @@ impl<'a> Scheduler<'a, '_> {
             self.observer.ended(id, &self.outcomes[id]);
         }
         for reader in self.session.plan.readers(id) {
-            self.nodes.remove_obstacle(reader);
+            // Any other reader has stopped waiting already.
+            if matches!(self.demands[reader.index()], Demand::Needed | Demand::Undecided) {
+                self.nodes.remove_obstacle(reader);
+            }
         }
     }
 
     /// Works out the demands after a choice, and unblocks the nodes that it has decided.
+    ///
+    /// A node that will not run must not wait for its inputs. One of those may be undecided until a
+    /// later choice, which in turn gathers this node and so waits for it to end.
     fn update_demands(&mut self) {
         let before = std::mem::replace(&mut self.demands, self.choices.demands());
         for id in self.session.plan.ids() {
-            let is_undecided = |demands: &[Demand]| demands[id.index()] == Demand::Undecided;
-            if is_undecided(&before) && !is_undecided(&self.demands) {
-                self.nodes.remove_obstacle(id);
+            if before[id.index()] != Demand::Undecided {
+                continue;
+            }
+            match self.demands[id.index()] {
+                Demand::Undecided => {}
+                Demand::Needed => self.nodes.remove_obstacle(id),
+                Demand::NotChosen | Demand::Unknowable => self.transition(id, NodeState::Ready),
             }
         }
     }

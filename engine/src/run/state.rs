@@ -24,7 +24,8 @@ pub(super) enum NodeState {
     /// The node has `obstacles` left: each input, or node named in `after` or `at`, that has not
     /// ended, and one more while it is undecided whether the node is needed.
     Blocked { obstacles: usize },
-    /// Every input has ended, so the node's key can be made. No thread is doing that yet.
+    /// Every input has ended, so the node's key can be made, or else the node will not run. No
+    /// thread has taken it up yet.
     Ready,
     /// A thread is making the node's key and looking it up in the cache.
     LookingUp,
