@@ -20,8 +20,10 @@ from measure import HERE, keep_freed_memory, time_process
 SITES = 10
 BATCH = 128
 LENGTH = 5000
-WARM_UP_STEPS = 2
-TIMED_STEPS = 6
+# `pipe` times all epochs but the first. Each has five steps.
+EPOCHS = 4
+WARM_UP_STEPS = 3
+TIMED_STEPS = 8
 
 
 def peer_rate(wflib: Path, peer: str, precision: str) -> float:
@@ -58,7 +60,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         command = [args.pipe, "run", HERE / "wflib.toml", "network", "--only=network=df", "--json"]
         command += [f"--set=data={args.traces}", f"--set=wflib={args.wflib}"]
-        command += [f"--set=sites={SITES}", "--set=epochs=2", "--set=network.device=cpu"]
+        command += [f"--set=sites={SITES}", f"--set=epochs={EPOCHS}", "--set=network.device=cpu"]
         run = time_process([*command, f"--cache={scratch}/cache", f"--out={scratch}/out"])
     stats = run.node("network")["stats"]
     rate = stats["traces_per_second"]
