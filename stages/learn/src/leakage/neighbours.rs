@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::f64::consts::LN_2;
 
 use itertools::{Itertools, izip};
+use ndarray::linalg::general_mat_mul;
 use ndarray::{Array1, Array2, Axis};
 use rayon::prelude::*;
 use statrs::function::gamma::digamma;
@@ -53,7 +54,10 @@ pub fn estimate(
         references.iter().map(|reference| reference.group).zip(0..).into_group_map();
 
     let of_block = |block: &[Embedded]| {
-        let mut products = (matrix_of(block, centre.len()) - &centre).dot(&reference_matrix.t());
+        let query_matrix = matrix_of(block, centre.len()) - &centre;
+        // `dot` would return the products in column order for an embedding of one value.
+        let mut products = Array2::zeros((block.len(), references.len()));
+        general_mat_mul(1.0, &query_matrix, &reference_matrix.t(), 0.0, &mut products);
         let of_query = izip!(block, products.rows_mut()).map(|(query, mut distances)| {
             // This is half the squared distance, less a term that is the same for all references.
             distances.zip_mut_with(&half_norms, |product, norm| *product = norm - *product);
