@@ -58,7 +58,7 @@ def as_image(layer: Any, x: torch.Tensor) -> Any:
         statistics = layer.running_mean, layer.running_var
         y = functional.batch_norm(x, *statistics, layer.weight, layer.bias, training=True)
     elif isinstance(layer, nn.MaxPool1d):
-        window: Any = (1, layer.kernel_size), (1, layer.stride), (0, layer.padding)
+        window: list[Any] = [(1, layer.kernel_size), (1, layer.stride), (0, layer.padding)]
         y = functional.max_pool2d(x, *window)
     else:
         y = functional.avg_pool2d(x, (1, *layer.kernel_size))
