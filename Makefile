@@ -22,9 +22,11 @@ wheel:
 test: $(VENV)/tools
 	cargo test $(CARGO_FLAGS)
 
-# The tests that need chromium, pdflatex, pdftotext or Slurm.
+# The tests that need chromium, pdflatex, pdftotext, Slurm or a package index. Building the wheel
+# replaces the programs for a moment, so its test runs alone.
 test-ignored: $(VENV)/tools
-	cargo test $(CARGO_FLAGS) --test cli -- --ignored
+	cargo test $(CARGO_FLAGS) --test cli -- --ignored --skip the_wheel
+	cargo test $(CARGO_FLAGS) --test cli -- --ignored the_wheel
 
 DEVICE ?= cuda
 test-gpu: build $(VENV)/tools

@@ -106,7 +106,7 @@ fn the_shipped_notebook_runs_where_only_the_wheel_is_installed() {
         python = python()
     ));
     let executed = lab.read("pipelines/examples/own-code.ipynb");
-    for shown in ["8 cells: ", "/17 nodes", "text/markdown", "image/png", "3000 dummies"] {
+    for shown in ["8 cells: ", "/23 nodes", "text/markdown", "image/png", "3000 dummies"] {
         assert!(executed.contains(shown), "the notebook does not show {shown}:\n{executed}");
     }
 }

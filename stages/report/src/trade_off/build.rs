@@ -152,7 +152,8 @@ fn reading_notes(view: &FrontierView, rows: Rows, curves: &[Curve]) -> Vec<Strin
     if rows == Rows::Test && settings.iter().any(|setting| setting.interval.is_some()) {
         let has_seeds = view.any_test().is_some_and(|test| test.results.measurements.len() > 1);
         notes.push(if has_seeds {
-            "Whiskers are 95% intervals over seeds, which share their test rows."
+            "Whiskers are 95% intervals over seeds, which share their test rows, or over those \
+             rows where nothing is random."
         } else {
             "Whiskers are 95% intervals over the test samples, or for queries the users."
         });

@@ -163,12 +163,17 @@ mod tests {
     #[test]
     fn names_around_one_marker_never_touch_and_stay_in_the_panel() {
         let bounds = Area { left: 0, top: 0, right: 300, bottom: 120 };
-        let mut room = Room::new(bounds);
-        room.add_marker((40, 60), 8);
-        let places = std::iter::from_fn(|| room.take((40, 60), 30, 16)).collect_vec();
-        assert!(places.len() > 4 && places[0].leader.is_none());
-        assert!(places.iter().all(|place| bounds.holds(place.area)));
-        let areas = places.iter().map(|place| place.area).chain([Area::around((40, 60), 8)]);
-        assert!(areas.collect_vec().into_iter().tuple_combinations().all(|(a, b)| !a.touches(b)));
+        // Wide names fit above, below and to the right, and then block every line to a further one.
+        for (width, least) in [(30, 3), (10, 5)] {
+            let mut room = Room::new(bounds);
+            room.add_marker((40, 60), 8);
+            let places = std::iter::from_fn(|| room.take((40, 60), width, 16)).collect_vec();
+            assert!(places.len() >= least && places[0].leader.is_none());
+            assert!(places.iter().all(|place| bounds.holds(place.area)));
+            let areas = places.iter().map(|place| place.area).chain([Area::around((40, 60), 8)]);
+            assert!(
+                areas.collect_vec().into_iter().tuple_combinations().all(|(a, b)| !a.touches(b))
+            );
+        }
     }
 }
