@@ -46,6 +46,15 @@ impl Cell {
         Self { time_ns, size: 1, direction, dummy: true }
     }
 
+    /// Shifts the times of a trace's `cells` so that the first is 0. Returns the time that it had.
+    pub fn shift_to_zero(cells: &mut [Self]) -> i64 {
+        let start_ns = cells[0].time_ns;
+        if start_ns != 0 {
+            cells.iter_mut().for_each(|cell| cell.time_ns -= start_ns);
+        }
+        start_ns
+    }
+
     /// The cell's time in seconds.
     pub fn seconds(&self) -> f64 {
         self.time_ns as f64 / NANOS_PER_SECOND as f64

@@ -43,11 +43,8 @@ impl Trace {
     /// Shifts the times so that the first cell has the time 0, since an attacker's clock starts
     /// there. A user waits from the start of the load, so the shift is added to the trace's delay.
     pub fn start_clock_at_first_cell(&mut self) {
-        let start_ns = self.cells[0].time_ns;
-        if start_ns != 0 {
-            self.cells.iter_mut().for_each(|cell| cell.time_ns -= start_ns);
-            self.facts.delay_ns = self.facts.delay_ns.saturating_add(start_ns);
-        }
+        let start_ns = Cell::shift_to_zero(&mut self.cells);
+        self.facts.delay_ns = self.facts.delay_ns.saturating_add(start_ns);
     }
 }
 

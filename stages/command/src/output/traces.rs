@@ -42,10 +42,7 @@ pub fn store(file: &ArrowFile, allowed: AllowedChanges, job: &Job) -> Result<()>
         };
         // An attacker's clock starts at the first cell, so the times are shifted. A user waits from
         // the start of the load, so the shift is added to the delay of the trace's parent.
-        let start_ns = cells[0].time_ns;
-        for cell in &mut cells {
-            cell.time_ns -= start_ns;
-        }
+        let start_ns = Cell::shift_to_zero(&mut cells);
         if !parents.is_empty() {
             facts.delay_ns = facts.delay_ns.saturating_add(start_ns);
         }
