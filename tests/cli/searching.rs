@@ -1,4 +1,8 @@
-//! `[search]`, `pareto` and `at`.
+//! How `pareto` chooses among the points of a search, and what `at` then runs.
+
+mod eviction;
+mod points;
+mod reports;
 
 use std::collections::BTreeSet;
 
@@ -6,7 +10,7 @@ use insta::assert_snapshot;
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::lab::{Lab, NOTHING, Output, Run, masked, python};
+use crate::lab::{Lab, NOTHING, Run, masked, python};
 
 /// A search of FRONT against the attack on cell counts.
 pub const SEARCH: &str = r#"
@@ -111,44 +115,6 @@ fn a_rerun_computes_nothing_and_more_points_compute_only_those() {
     let reached = run.ran().into_iter().map(|name| name.split('/').next_back().unwrap().to_owned());
     assert_eq!(reached.sorted().dedup().join(" "), "10 11 12 9 frontier report");
     assert_eq!(points_of(&run, "score"), expected_frontier(&run));
-}
-
-#[test]
-fn points_fill_their_ranges_evenly_and_have_a_seed_of_their_own() {
-    let lab = Lab::new(
-        r#"
-        [search.s]
-        points = 16
-        whole = { min = 1, max = 16 }
-        wide = { min = 0.01, max = 100.0, log = true }
-        word = ["a", "b"]
-        also = [{ whole = 99, wide = 7, word = "c" }, { label = "paper", whole = 0, wide = 1, word = "d" }]
-
-        [stages.echo]
-        kind = "command"
-        run = ["sh", "-c", 'echo "$0" > "$PIPE_OUT/x"', "${s.whole} ${s.wide} ${s.word}"]
-        "#,
-    );
-    let drawn = |options: &str| {
-        let run = lab.run(&format!("m.toml {options}"));
-        assert_eq!(run.x("echo/also-1") + &run.x("echo/paper"), "99 7 c\n0 1 d\n");
-        (1..=16).map(|point| run.x(&format!("echo/{point}"))).collect_vec()
-    };
-    let points = drawn("");
-    let field = |index| points.iter().map(move |line| line.split_whitespace().nth(index).unwrap());
-    assert!(field(0).map(|whole| whole.parse::<u32>().unwrap()).sorted().eq(1..=16));
-    let decades = field(1).map(|wide| wide.parse::<f64>().unwrap().log10().floor() as i32);
-    assert_eq!(
-        decades.sorted().dedup_with_count().collect_vec(),
-        [(4, -2), (4, -1), (4, 0), (4, 1)]
-    );
-    assert_eq!(field(2).filter(|&word| word == "a").count(), 8);
-    assert_snapshot!(points.concat());
-
-    assert_eq!(drawn("--set seed=2"), points);
-    assert_ne!(drawn("--set search.s.seed=2"), points);
-    assert_eq!(lab.run("m.toml --sweep s=3,paper").with_status("cached"), ["echo/3", "echo/paper"]);
-    assert_eq!(lab.run("m.toml --set s=3").x("echo"), points[2]);
 }
 
 /// An attack that passes another's predictions on. With `cheat`, it is right on every test row.
@@ -349,78 +315,6 @@ pub fn large_outputs(lab: &Lab) -> usize {
 }
 
 #[test]
-fn large_outputs_do_not_pile_up_and_come_back_when_they_are_needed() {
-    // This counts the defended crawls that exist at the time.
-    let count = r#"
-        [stages.count]
-        kind = "command"
-        run = ["sh", "-c", 'find .pipe/v1/blobs -type f -size +10000000c | wc -l >> counts']
-        inputs.traces = "@defense"
-        files = ["m.toml"]
-        record_reads = false
-    "#;
-    let lab = Lab::new(&format!("{SEARCH}{count}"));
-    lab.run(&format!("m.toml report count {LARGE} --set search.setting.points=8 -j 1"));
-    let counts = lab.read("counts");
-    assert!(
-        counts.lines().all(|count| (1..=3).contains(&count.trim().parse().unwrap())),
-        "{counts}"
-    );
-    assert_eq!(large_outputs(&lab), 0);
-
-    let run = lab.run(&format!("m.toml {LARGE}"));
-    assert_eq!(lab.run(&format!("m.toml {LARGE}")).ran(), NOTHING);
-    assert!(run.node("defense/1")["path"].is_null());
-
-    // Other features for the frontier need its defended traces again, and only those.
-    let later = "[stages.later]\nkind = 'features.cumul'\ntraces = '@defense'\nat = '@frontier'\n";
-    lab.write("m.toml", format!("{SEARCH}{later}"));
-    let later = lab.run(&format!("m.toml later {LARGE}"));
-    let kept = points_of(&run, "score");
-    assert!(kept.len() < 4);
-    let expected = ["defense", "later"].into_iter().cartesian_product(&kept);
-    assert_eq!(
-        later.ran(),
-        expected.map(|(stage, point)| format!("{stage}/{point}")).collect_vec()
-    );
-    assert_eq!(large_outputs(&lab), 0);
-
-    // An output that is asked for stays.
-    lab.run(&format!("m.toml defense {LARGE} --only setting=1"));
-    lab.run(&format!("m.toml {LARGE} --force features"));
-    assert_eq!(large_outputs(&lab), 1);
-}
-
-#[test]
-fn an_output_that_comes_back_differently_rekeys_all_that_was_made_from_it() {
-    let lab = Lab::new(
-        r#"
-        [search.s]
-        points = 2
-        size = { min = 11000000, max = 12000000 }
-
-        [stages.noise]
-        kind = "command"
-        run = ["sh", "-c", 'head -c "$0" /dev/urandom > "$PIPE_OUT/x"', "${s.size}"]
-
-        [stages.sum]
-        kind = "command"
-        run = ["sh", "-c", 'cksum < "$PIPE_IN_X/x" > "$PIPE_OUT/x"']
-        inputs.x = "@noise"
-        each.first.params.n = 1
-        each.second.params.n = 2
-        "#,
-    );
-    lab.run("m.toml --only sum=first");
-    assert_eq!(large_outputs(&lab), 0);
-    let run = lab.run("m.toml");
-    for point in [1, 2] {
-        assert_eq!(run.x(&format!("sum/first/{point}")), run.x(&format!("sum/second/{point}")));
-    }
-    assert_eq!(lab.run("m.toml").ran(), NOTHING);
-}
-
-#[test]
 fn an_obfuscators_settings_are_searched_on_its_first_days() {
     let lab = Lab::new(
         r#"
@@ -486,63 +380,4 @@ fn mistakes_in_a_search_are_shown_where_they_stand() {
         printed += "\n";
     }
     assert_snapshot!(printed);
-}
-
-#[test]
-fn the_report_names_the_settings_and_picks_the_best_within_each_budget() {
-    let lab = Lab::new(&rivals());
-    lab.write("search.toml", SEARCH);
-    let options = "--set frontier.keep_also=true --sweep seed=1,2 --out out \
-                   --set frontier.minimize=['validation_accuracy','data_overhead','time_overhead']";
-    let printed = lab.command(&format!("run m.toml {options}")).env("COLUMNS", "200").output();
-    assert_snapshot!(String::from_utf8(printed.unwrap().stdout).unwrap());
-    assert_snapshot!(lab.read_rounded("out/figure-frontier.csv"));
-    let page = lab.read("out/report.html");
-    assert!(page.find("figure-frontier").unwrap() < page.find("figure-search").unwrap());
-    assert!(lab.read("out/figure-frontier.svg").contains("\npaper\n"));
-
-    // The settings of a single defense are named by their values.
-    let run = lab.run("search.toml --set report.budgets=[{data_overhead=0.3},{data_overhead=0}]");
-    let figure = lab.read("out/figure-frontier.svg");
-    let kept = points_of(&run, "score");
-    for point in &kept {
-        let params = &run.node(&format!("defense/{point}"))["params"];
-        let window = params["max_window_s"].as_f64().unwrap();
-        assert!(figure.contains(&format!("\n{}/{window}\n", params["client_budget"])), "{point}");
-    }
-    let overhead = |point: &&String| result(&run, &format!("overhead/{point}"), "data_overhead");
-    let within = kept.iter().filter(|point| overhead(point) <= 0.3);
-    let dearest = within.max_by(|a, b| overhead(a).total_cmp(&overhead(b))).unwrap();
-    let budgets = lab.read("out/table-budgets.csv");
-    assert!(budgets.contains(&format!("\n30%,{dearest},")), "{budgets}");
-    assert!(budgets.ends_with("\n0%,none fits,,,\n"), "{budgets}");
-}
-
-#[test]
-fn my_defense_is_two_short_files_that_run_without_data() {
-    let lab = Lab::new("");
-    assert_snapshot!(lab.stdout("init my-defense"));
-    let tiny = "pipelines/my-defense.toml --set points=1 --set sites=3 --set loaded.per_site=6 \
-                --set loaded.objects=10 --set limits={data_overhead=1000} --sweep seed=1,2 \
-                --sweep front=1 --sweep regulator=1 --sweep tamaraw=paper --sweep palette=1 \
-                --set defense.palette.shrink_steps=10";
-    let mut command = lab.command(&format!("run {tiny} --out out"));
-    let output = Output::from(command.env("PIPE_PYTHON", python()).output().unwrap());
-    assert_eq!(output.code, Some(0), "{}", output.stderr);
-    let figure = lab.read("out/figure-frontier.svg");
-    for name in ["none", "mine", "FRONT", "RegulaTor", "Tamaraw", "Palette", "Synthetic data"] {
-        assert!(figure.contains(&format!("\n{name}\n")), "{name}");
-    }
-
-    // One option adds the networks: for five defenses with two seeds, and for the undefended
-    // traces.
-    let mut command = lab.command(&format!("plan {tiny} --set attacks=all --json"));
-    let plan =
-        Run(serde_json::from_slice(&command.env("PIPE_PYTHON", python()).output().unwrap().stdout)
-            .unwrap());
-    assert_eq!(
-        plan.with_status("will run").iter().filter(|name| name.starts_with("tam/")).count(),
-        11
-    );
-    assert!(lab.mistakes("check pipelines/my-defense.toml --set data=nowhere").contains("nowhere"));
 }
