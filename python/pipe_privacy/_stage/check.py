@@ -31,19 +31,26 @@ def mistakes_in_call(called: Any, name: str, arguments: list[str], keywords: lis
     if len(positional) < len(arguments) and Parameter.VAR_POSITIONAL not in kinds:
         return [mistake(f"`{name}` must take ({', '.join(arguments)}), and then its `params`")]
 
+    # pipe fills the first parameters itself. `params` may set any other that has a name of its own,
+    # which `*args` and `**kwargs` do not.
     variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-    given = {parameter.name for parameter in positional[: len(arguments)]}
-    free = {p.name: p for p in parameters if p.name not in given and p.kind not in variadic}
+    from_pipe = {parameter.name for parameter in positional[: len(arguments)]}
+    settable = {
+        parameter.name: parameter
+        for parameter in parameters
+        if parameter.name not in from_pipe and parameter.kind not in variadic
+    }
     mistakes = []
     for keyword in keywords:
-        if keyword in given:
+        if keyword in from_pipe:
             message = f"`{name}` gets `{keyword}` from pipe; it must take ({', '.join(arguments)})"
             mistakes.append(mistake(f"{message}, and then its `params`", keyword))
-        elif keyword not in free and Parameter.VAR_KEYWORD not in kinds:
+        elif keyword not in settable and Parameter.VAR_KEYWORD not in kinds:
             message = f"`{name}` has no parameter `{keyword}`"
-            mistakes.append(mistake(message, keyword, keyword, free))
+            mistakes.append(mistake(message, keyword, keyword, settable))
     # A misspelled parameter is missing too, which need not be said as well.
-    missing = [key for key, p in free.items() if p.default is p.empty and key not in keywords]
+    required = [key for key, parameter in settable.items() if parameter.default is Parameter.empty]
+    missing = [key for key in required if key not in keywords]
     return mistakes or [mistake(f"`{name}` needs `params.{key}`") for key in missing]
 
 

@@ -43,8 +43,11 @@ class Describer:
 
 
 def fork_for(channels: list[Channel]) -> tuple[Channel, list[int] | None]:
-    """Makes one process for each channel. Returns this one's channel, and in the first process the
-    ids of the others."""
+    """Forks until there is one process for each channel, and so returns in each of them.
+
+    Each process gets the channel that it is to serve. The original process serves the first, and
+    also gets the ids of its children, to wait for. A child gets `None` in their place.
+    """
     kept, children = channels[0], []
     for channel in channels[1:]:
         with warnings.catch_warnings():
