@@ -1,4 +1,5 @@
-//! Where things are in a cache folder. `docs/formats.md` describes the same layout for users.
+//! Where things are in a cache folder. `docs/reference/formats.md` describes the same
+//! layout for users.
 
 use std::path::{Path, PathBuf};
 

@@ -5,7 +5,7 @@
 //!
 //! Many processes may use one cache at once. A [`Claim`] keeps two of them from computing the same
 //! key, and a lease keeps `gc` from deleting a blob that a run relies on. `docs/design/leases.md`
-//! gives the reasons, and `docs/formats.md` describes the layout.
+//! gives the reasons, and `docs/reference/formats.md` describes the layout.
 
 mod access;
 mod by_products;

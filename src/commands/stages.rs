@@ -61,7 +61,7 @@ fn describe_parameter(param: &Param) -> String {
     lines.join("\n")
 }
 
-/// Prints the contents of `docs/reference.md`.
+/// Prints the contents of `docs/reference/stages.md`.
 pub fn markdown() -> Result<(), Failure> {
     let mut paragraphs = vec![MARKDOWN_INTRODUCTION.to_owned()];
     for kind in registry().kinds() {

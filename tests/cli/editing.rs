@@ -7,7 +7,7 @@ use crate::lab::{Lab, PROJECT};
 #[test]
 fn the_reference_page_is_current() {
     let page = Lab::new("").stdout("stages --markdown");
-    let path = format!("{PROJECT}/docs/reference.md");
+    let path = format!("{PROJECT}/docs/reference/stages.md");
     if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
         std::fs::write(&path, &page).unwrap();
     }

@@ -22,7 +22,7 @@ fn the_tutorials_commands_run() {
         folder_of(&python()),
         std::env::var("PATH").unwrap(),
     ];
-    let script = code_blocks("docs/tutorial.md", "sh").concat();
+    let script = code_blocks("docs/guides/tutorial.md", "sh").concat();
     let mut shell = Command::new("sh");
     shell.args(["-ec", &script]).env("PATH", search_path.join(":")).env_remove("PIPE_CACHE");
     let output = shell.current_dir(lab.path("")).output().unwrap();
@@ -34,7 +34,7 @@ fn the_tutorials_commands_run() {
 
 #[test]
 fn the_first_manifests_of_the_readme_and_the_manual_are_valid() {
-    for page in ["README.md", "docs/manifests.md"] {
+    for page in ["README.md", "docs/reference/manifests.md"] {
         let lab = Lab::new(&code_blocks(page, "toml")[0]);
         lab.write_crawl(1, 1, 0);
         lab.stdout("check m.toml --set traces.path=data");

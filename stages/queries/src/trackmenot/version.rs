@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A generation of the TrackMeNot extension. `docs/queries.md` compares the two.
+/// A generation of the TrackMeNot extension. `docs/explanations/queries.md` compares the two.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Version {
