@@ -2,16 +2,18 @@
 
 use std::io::BufReader;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Int64Type, UInt32Type};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, RecordBatch};
-use arrow_cast::{CastOptions, cast_with_options};
 use arrow_ipc::reader::FileReader;
-use arrow_schema::DataType;
 use itertools::Itertools;
 use pipe_data::Name;
 use serde::de::DeserializeOwned;
+
+use super::cast::{to_lists, to_numbers, to_strings};
 
 /// An Arrow IPC file that a user's program wrote. Nothing in it is trusted.
 pub struct ArrowFile<'a> {
@@ -65,28 +67,36 @@ impl ArrowFile<'_> {
 
 /// Gives each column that [`ArrowRow`] may be asked for the type that it expects.
 fn cast_known_columns(batch: &RecordBatch) -> Result<RecordBatch> {
-    let list_of = |item| DataType::new_large_list(item, true);
     let mut columns = Vec::new();
-    for field in batch.schema_ref().fields() {
-        let wanted = match field.name().as_str() {
-            "id" | "class" | "answer" => DataType::Utf8,
-            "problem" | "copy" | "subtrace" => DataType::UInt32,
-            "sources" | "labels" => list_of(DataType::Utf8),
-            "time_ns" | "direction" | "dummy" | "size" => list_of(DataType::Int64),
-            "values" | "probabilities" => list_of(DataType::Float32),
-            _ => field.data_type().clone(),
+    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let cast = |source: &dyn Array| -> Result<ArrayRef> {
+            Ok(match field.name().as_str() {
+                "id" | "class" | "answer" => Arc::new(to_strings(source)?),
+                "problem" | "copy" | "subtrace" => Arc::new(to_numbers::<UInt32Type>(source)?),
+                "sources" | "labels" => Arc::new(to_lists(source, to_strings)?),
+                "time_ns" | "direction" | "dummy" | "size" => {
+                    Arc::new(to_lists(source, to_numbers::<Int64Type>)?)
+                }
+                "values" | "probabilities" => {
+                    Arc::new(to_lists(source, to_numbers::<Float32Type>)?)
+                }
+                _ => column.clone(),
+            })
         };
-        columns.push((field.name(), cast_column(batch, field.name(), &wanted)?));
+        columns.push((field.name(), cast_column(batch, field.name(), cast)?));
     }
     Ok(RecordBatch::try_from_iter(columns)?)
 }
 
-/// The column `name` as the `wanted` type. Fails on a value that this type cannot hold.
-pub fn cast_column(batch: &RecordBatch, name: &str, wanted: &DataType) -> Result<ArrayRef> {
+/// Converts the column `name` with `cast`. An error names the column.
+pub fn cast_column<T>(
+    batch: &RecordBatch,
+    name: &str,
+    cast: impl Fn(&dyn Array) -> Result<T>,
+) -> Result<T> {
     let column =
         batch.column_by_name(name).with_context(|| format!("there is no column `{name}`"))?;
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    cast_with_options(column, wanted, &strict).with_context(|| format!("the column `{name}`"))
+    cast(column).with_context(|| format!("the column `{name}`"))
 }
 
 /// One row of a batch whose columns have been cast.
@@ -108,7 +118,7 @@ impl ArrowRow<'_> {
     /// The row's string in a column. This is `None` if there is no such column, and `Some(None)`
     /// for a null, which as a class means an unmonitored page.
     pub fn text(&self, name: &str) -> Option<Option<Name>> {
-        let column = self.batch.column_by_name(name)?.as_string::<i32>();
+        let column = self.batch.column_by_name(name)?.as_string::<i64>();
         Some(column.is_valid(self.index).then(|| Name::from(column.value(self.index))))
     }
 
@@ -120,7 +130,7 @@ impl ArrowRow<'_> {
     /// The row's list of strings in a column, unless the column is missing or the list null.
     pub fn texts(&self, name: &str) -> Option<Vec<Option<Name>>> {
         let items = self.column_with_value(name)?.as_list::<i64>().value(self.index);
-        Some(items.as_string::<i32>().iter().map(|item| item.map(Name::from)).collect())
+        Some(items.as_string::<i64>().iter().map(|item| item.map(Name::from)).collect())
     }
 
     /// The row's list of numbers in a column, which must be there and hold no null.

@@ -1,6 +1,7 @@
 //! Checks what a program wrote, and stores it as a built-in stage would have.
 
 mod arrow_file;
+mod cast;
 mod features;
 mod files;
 mod identity;

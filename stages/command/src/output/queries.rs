@@ -5,15 +5,14 @@
 //! who runs the obfuscator to have decoys to train on, and sends nothing else.
 
 use anyhow::{Context, Result, bail, ensure};
-use arrow_array::cast::AsArray;
-use arrow_array::types::{TimestampMillisecondType, UInt32Type};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_array::types::UInt32Type;
 use itertools::{Itertools, izip};
 use pipe_data::{Decoy, Provenance, Queries, Query, Timestamp};
 use pipe_engine::Job;
 use serde::Deserialize;
 
 use super::arrow_file::{ArrowFile, cast_column};
+use super::cast::{to_milliseconds, to_numbers, to_strings};
 
 #[derive(Default, Deserialize)]
 struct WrittenHeader {
@@ -50,17 +49,10 @@ fn read_decoys(
     let mut row_number = 0;
     for batch in file.batches()? {
         let batch = batch?;
-        let users = cast_column(&batch, "user", &DataType::UInt32)?;
-        let texts = cast_column(&batch, "text", &DataType::LargeUtf8)?;
-        // A plain number would be taken for milliseconds, whatever it counts.
-        let time_type = batch.column_by_name("time").map(|column| column.data_type());
-        ensure!(time_type.is_none_or(DataType::is_temporal), "`time` must hold timestamps");
-        let times = cast_column(&batch, "time", &DataType::Timestamp(TimeUnit::Millisecond, None))?;
-        for (input_user, time, text) in izip!(
-            users.as_primitive::<UInt32Type>(),
-            times.as_primitive::<TimestampMillisecondType>(),
-            texts.as_string::<i64>(),
-        ) {
+        let users = cast_column(&batch, "user", to_numbers::<UInt32Type>)?;
+        let texts = cast_column(&batch, "text", to_strings)?;
+        let times = cast_column(&batch, "time", to_milliseconds)?;
+        for (input_user, time, text) in izip!(&users, &times, &texts) {
             row_number += 1;
             let (Some(time), Some(text)) = (time.map(Timestamp), text) else {
                 bail!("row {row_number} has no time, or no text");
