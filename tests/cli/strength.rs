@@ -224,6 +224,30 @@ fn short_traces_still_get_the_published_length() {
     assert_eq!(lab.run("m.toml").node("model/sequence")["stats"]["input_length"], 5000);
 }
 
+/// The traces differ only after their 7,000th cell, where Laserbeak's paper cuts them.
+#[test]
+fn laserbeaks_channels_reach_past_the_published_length() {
+    let lab = Lab::new(
+        r#"[stages]
+        traces = { kind = "traffic.load", path = "data" }
+        split = { kind = "split.holdout", data = "@traces", test = 0.25 }
+        channels = { kind = "features.laserbeak", traces = "@traces" }
+        model = { kind = "learn.knn", features = "@channels", split = "@split" }"#,
+    );
+    write_long_traces(&lab, "data", 2000);
+    let chosen = lab.run("m.toml");
+    let length = chosen.node("model")["stats"]["input_length"].as_u64().unwrap();
+    assert!((8100..8120).contains(&length), "{length}");
+
+    // A model reads the same values as if the stage had been given that length.
+    let given = lab.run(&format!("m.toml --set channels.length={length}"));
+    let predictions = [chosen, given].map(|run| {
+        let path = run.folder("model").join("predictions.arrow");
+        std::fs::read(path).unwrap()
+    });
+    assert!(predictions[0] == predictions[1]);
+}
+
 #[cfg(feature = "torch")]
 #[test]
 fn a_network_keeps_its_input_length_for_other_data() {

@@ -1,4 +1,4 @@
-"""Opens a node's output, whose formats `docs/formats.md` describes."""
+"""Opens a node's output, whose formats `docs/reference/formats.md` describes."""
 
 from __future__ import annotations
 
@@ -106,11 +106,12 @@ def open_features(folder: Path) -> Features:
         values = csr_matrix(entries, (len(rows), len(names)))
     else:
         length = header.get("length")
-        values = np.zeros((len(rows), len(names) * (length or 1)), np.float32)
+        values = np.zeros((len(rows), len(names), length or 1), np.float32)
         for padded, row in zip(values, rows, strict=True):
-            padded[: len(row)] = row
-        if length:
-            values = values.reshape(len(rows), len(names), length)
+            channels = row.reshape(len(names), -1)
+            padded[:, : channels.shape[1]] = channels
+        if not length:
+            values = values[:, :, 0]
     return Features(values, names, table["id"].to_pylist(), classes_in(table))
 
 

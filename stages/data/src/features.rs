@@ -21,11 +21,15 @@ const FILE: &str = "features.arrow";
 /// The number of cells that Var-CNN, DF and RF read as published. No model chooses fewer.
 pub const PUBLISHED_LENGTH: usize = 5000;
 
+/// The number of cells that Laserbeak reads as published. No model chooses fewer of channels.
+pub const PUBLISHED_CHANNEL_LENGTH: usize = 7000;
+
 /// Tells a learner with `scale = "auto"` not to scale features whose columns share one unit, as
 /// those of words and sequences do.
 pub const NEEDS_NO_SCALE: Resolution = Resolution { param: "scale", value: "none" };
 
-/// How much of each trace a sequence holds, if its stage was given no length.
+/// How much of each trace a sequence, or channels with a value for each cell, hold if their stage
+/// was given no length. The model then chooses the length.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Extent {
@@ -50,7 +54,7 @@ pub struct FeatureInfo {
     /// What the numbers mean.
     #[serde(flatten)]
     pub shape: Shape,
-    /// How much of each trace is stored, for a sequence whose length the model chooses.
+    /// How much of each trace is stored, for features whose length the model chooses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extent: Option<Extent>,
     /// How the queries were sent, for the features of an obfuscated log.
@@ -91,6 +95,8 @@ pub struct Features {
     pub obfuscation: Option<Obfuscation>,
     /// How the features were made. `predict` refuses any that were made otherwise than the model's.
     pub recipe: Recipe,
+    /// The number of channels, if each is stored only as long as its trace.
+    ragged_channels: Option<usize>,
     table: Arc<TableReader>,
 }
 
@@ -103,7 +109,11 @@ impl Artifact for Features {
         let FeatureInfo { shape, extent, obfuscation } = info;
         let shape = real_shape(shape, &recipe.kind);
         let samples = Samples::of(&table, synthetic);
-        Ok(Self { samples, shape, extent, obfuscation, recipe, table })
+        let ragged_channels = match (&shape, extent) {
+            (Shape::Channels { channels, .. }, Some(_)) => Some(channels.len()),
+            _ => None,
+        };
+        Ok(Self { samples, shape, extent, obfuscation, recipe, ragged_channels, table })
     }
 }
 
@@ -118,23 +128,49 @@ fn real_shape(stored: Shape, kind: &str) -> Shape {
     }
 }
 
+/// Cuts or pads each of the `channels` that stand end to end in `values` to `length`.
+fn resize_channels(values: &[f32], channels: usize, length: usize) -> Vec<f32> {
+    let stored_length = values.len() / channels;
+    let kept = stored_length.min(length);
+    let mut resized = vec![0.0; channels * length];
+    for (channel, padded) in resized.chunks_mut(length).enumerate() {
+        padded[..kept].copy_from_slice(&values[channel * stored_length..][..kept]);
+    }
+    resized
+}
+
 impl Features {
     /// The values of one row, without a sequence's padding.
     pub fn row(&self, row: usize) -> Cow<'_, [f32]> {
         match self.stored_row(row) {
-            StoredRow::Floats(values) => values.into(),
+            StoredRow::Floats(values) => values,
             StoredRow::Bytes(values) => values.iter().map(|&value| f32::from(value)).collect(),
         }
     }
 
-    /// Like [`Self::row`], but in the type that the file has, and so never a copy.
+    /// Like [`Self::row`], but in the type that the file has. Only channels that need padding are
+    /// copied.
     pub fn stored_row(&self, row: usize) -> StoredRow<'_> {
         let (items, range) = self.table.list("values", row);
+        if let Some(channels) = self.ragged_channels {
+            let values = &items.as_primitive::<Float32Type>().values()[range];
+            return StoredRow::Floats(resize_channels(values, channels, self.length()).into());
+        }
         let range = range.start..range.end.min(range.start + self.shape.width());
         match items.as_primitive_opt::<UInt8Type>() {
             Some(bytes) => StoredRow::Bytes(&bytes.values()[range]),
-            None => StoredRow::Floats(&items.as_primitive::<Float32Type>().values()[range]),
+            None => StoredRow::Floats(items.as_primitive::<Float32Type>().values()[range].into()),
         }
+    }
+
+    /// Whether the rows have a value for each cell, and are cut or padded to a length.
+    pub fn is_per_cell(&self) -> bool {
+        matches!(self.shape, Shape::Sequence { .. }) || self.ragged_channels.is_some()
+    }
+
+    /// The number of cells in a padded row, for features with a value for each cell.
+    pub fn length(&self) -> usize {
+        self.shape.width() / self.ragged_channels.unwrap_or(1)
     }
 
     /// The column of each of a row's values, if the shape is words. Other shapes are dense.
@@ -150,29 +186,36 @@ impl Features {
         is_stored.then(|| self.table.number::<UInt32Type>("first_of_day", row))
     }
 
-    /// For a sequence that leaves its length to the model, the length to choose for these `rows`:
-    /// at least the published one, and enough for nine in ten of them to fit whole.
+    /// For features that leave their length to the model, the length to choose for these `rows`: at
+    /// least the published one, and enough for nine in ten of them to fit whole.
     pub fn length_for(&self, rows: impl Iterator<Item = usize>) -> Option<usize> {
         let extent = self.extent?;
-        let mut lengths = Vec::from_iter(rows.map(|row| self.row(row).len()));
+        let (channels, published_length) = match self.ragged_channels {
+            Some(channels) => (channels, PUBLISHED_CHANNEL_LENGTH),
+            None => (1, PUBLISHED_LENGTH),
+        };
+        let cells_of = |row| self.table.list("values", row).1.len() / channels;
+        let mut lengths = Vec::from_iter(rows.map(cells_of));
         lengths.sort_unstable();
         let rows_to_fit = (9 * lengths.len()).div_ceil(10);
         let enough = lengths[..rows_to_fit].last().copied().unwrap_or(0);
-        let length = enough.max(PUBLISHED_LENGTH);
+        let length = enough.max(published_length);
         match extent {
             Extent::Whole => Some(length),
-            Extent::AsRecorded => Some(length.min(self.shape.width())),
+            Extent::AsRecorded => Some(length.min(self.length())),
         }
     }
 
-    /// Sets the length to which the rows of a sequence are cut or padded.
-    pub fn set_length(&mut self, length: usize) -> Result<()> {
+    /// Sets the length to which features with a value for each cell are cut or padded.
+    pub fn set_length(&mut self, cells: usize) -> Result<()> {
         ensure!(
-            self.extent == Some(Extent::Whole) || length <= self.shape.width(),
-            "the model reads {length} cells of each trace, and these were cut at {}",
-            self.shape.width()
+            self.extent == Some(Extent::Whole) || cells <= self.length(),
+            "the model reads {cells} cells of each trace, and these were cut at {}",
+            self.length()
         );
-        self.shape = Shape::Sequence { length };
+        if let Shape::Sequence { length } | Shape::Channels { length, .. } = &mut self.shape {
+            *length = cells;
+        }
         self.extent = None;
         Ok(())
     }
@@ -181,9 +224,16 @@ impl Features {
     /// memory.
     pub fn prefetch(&self, row: usize) {
         if self.table.file.is_large() {
-            match self.stored_row(row) {
-                StoredRow::Floats(values) => self.table.file.prefetch(values),
-                StoredRow::Bytes(values) => self.table.file.prefetch(values),
+            let (items, range) = self.table.list("values", row);
+            let range = match self.ragged_channels {
+                Some(_) => range,
+                None => range.start..range.end.min(range.start + self.shape.width()),
+            };
+            match items.as_primitive_opt::<UInt8Type>() {
+                Some(bytes) => self.table.file.prefetch(&bytes.values()[range]),
+                None => {
+                    self.table.file.prefetch(&items.as_primitive::<Float32Type>().values()[range])
+                }
             }
         }
     }
@@ -268,10 +318,9 @@ impl Features {
 }
 
 /// The values of one row, as they are stored. All rows of a file have the same type.
-#[derive(Clone, Copy)]
 pub enum StoredRow<'a> {
     /// Any numbers.
-    Floats(&'a [f32]),
+    Floats(Cow<'a, [f32]>),
     /// Whole numbers from 0 to 255.
     Bytes(&'a [u8]),
 }

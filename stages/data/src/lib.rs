@@ -1,7 +1,7 @@
 //! The artifacts that flow between stages. Stage crates depend on this crate, not on each other.
 //!
-//! Every artifact is a folder of Arrow or JSON files, as `docs/formats.md` describes. Most have a
-//! row for each sample. [`Lineage`] explains how rows that a stage derives, such as the copies of a
+//! Every artifact is a folder of Arrow or JSON files, as `docs/reference/formats.md` describes.
+//! Most have a row for each sample. [`Lineage`] explains how rows that a stage derives, such as the copies of a
 //! defended trace, are tied to the samples that were loaded.
 //!
 //! The crate's terms:
@@ -52,8 +52,8 @@ pub use cell::{Cell, Direction, MAX_CELLS, NANOS_PER_SECOND};
 pub use copy_rotation::CopyRotation;
 pub use defended::{AllowedChanges, RealCells};
 pub use features::{
-    Extent, FeatureInfo, FeatureRow, Features, NEEDS_NO_SCALE, Obfuscation, PUBLISHED_LENGTH,
-    StoredRow, WordRow,
+    Extent, FeatureInfo, FeatureRow, Features, NEEDS_NO_SCALE, Obfuscation,
+    PUBLISHED_CHANNEL_LENGTH, PUBLISHED_LENGTH, StoredRow, WordRow,
 };
 pub use interval::{Share, Uncertainty, student, wilson};
 pub use lineage::{Lineage, SampleLayout};

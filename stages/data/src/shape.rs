@@ -13,7 +13,8 @@ pub enum Shape {
         length: usize,
     },
     /// Several series of equal length, such as the two directions of a TAM. A row holds the whole
-    /// of the first channel, then the whole of the second, and so on.
+    /// of the first channel, then the whole of the second, and so on. Where the model chooses the
+    /// length, each channel is stored without the zeros that pad it.
     Channels {
         /// The channels' names.
         channels: Vec<String>,

@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Class, CopyRotation, Features, Metrics, ModelCard, Part, Prediction, PredictionInfo,
-    PredictionRow, Predictions, Pretraining, RANKED_CLASSES, Role, SCORED_CLASSES, Samples, Shape,
-    Split, TieBreaker,
+    PredictionRow, Predictions, Pretraining, RANKED_CLASSES, Role, SCORED_CLASSES, Samples, Split,
+    TieBreaker,
 };
 
 /// A node that would store more probabilities than this, which fill 128 MiB, stores
@@ -178,7 +178,7 @@ impl<'a> TrainingTask<'a> {
         }
 
         let mut sequences = Vec::from_iter(all.iter_mut());
-        sequences.retain(|features| matches!(features.shape, Shape::Sequence { .. }));
+        sequences.retain(|features| features.is_per_cell());
         self.card.input_lengths = match (self.job.reused(), &self.parent) {
             (Some(stored_models), _) => ModelCard::open(stored_models)?.input_lengths,
             (None, Some(parent)) => parent.input_lengths.clone(),
@@ -232,7 +232,7 @@ impl<'a> TrainingTask<'a> {
         }
         let length_of = |sequence: &&mut Features| match (sequence.extent, common_length) {
             (Some(_), Some(length)) => length,
-            _ => sequence.shape.width(),
+            _ => sequence.length(),
         };
         sequences.iter().map(length_of).collect()
     }

@@ -97,7 +97,7 @@ impl<'a> Source<'a> {
     pub fn read(&self, row: u32, columns: &[u32], values: &mut [f32]) {
         match self {
             Self::File(features) => match features.stored_row(row as usize) {
-                StoredRow::Floats(stored) => gather(stored, columns, values),
+                StoredRow::Floats(stored) => gather(&stored, columns, values),
                 StoredRow::Bytes(stored) => gather(stored, columns, values),
             },
             Self::Memory { matrix, .. } => {

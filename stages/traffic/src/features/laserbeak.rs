@@ -1,13 +1,15 @@
 //! `features.laserbeak`.
 
 use anyhow::Result;
-use pipe_data::{Features, NANOS_PER_SECOND, Shape, TraceNeed, Traces};
+use pipe_data::{
+    FeatureInfo, Features, NANOS_PER_SECOND, PUBLISHED_CHANNEL_LENGTH, Shape, TraceNeed, Traces,
+};
 use pipe_engine::{Input, Job, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use super::discarded::note_discarded;
+use super::discarded::{note_discarded, stored_length};
 
 /// The channels, by their authors' names.
 const CHANNELS: [&str; 6] =
@@ -24,10 +26,11 @@ const INVERSE_OF_NO_GAP: f64 = 1e4;
 pub struct Laserbeak {
     /// The traces to describe.
     traces: Input<Traces>,
-    /// How many cells are kept. Two channels are centred on the whole trace before it is cut.
-    #[serde_inline_default(7000)]
+    /// How many cells are kept. By default all are, and a model reads as many as it takes for nine
+    /// in ten of its training traces to fit whole, and at least the paper's 7,000. Two channels are
+    /// centred on the whole trace before it is cut.
     #[schemars(range(min = 1, max = 1_000_000))]
-    length: usize,
+    length: Option<usize>,
     /// Times are rounded to multiples of this, as the authors' loader does. With 0 they are not.
     #[serde_inline_default(10.0)]
     #[schemars(range(min = 0, max = 60_000))]
@@ -39,14 +42,17 @@ impl Stage for Laserbeak {
     type Output = Features;
 
     fn run(&self, job: &Job) -> Result<()> {
-        let needs = [TraceNeed::Cells(self.length), TraceNeed::Times];
+        let cells_needed = self.length.unwrap_or(PUBLISHED_CHANNEL_LENGTH);
+        let needs = [TraceNeed::Cells(cells_needed), TraceNeed::Times];
         let traces = self.traces.open()?.require(&needs)?;
-        note_discarded(&traces, self.length, job);
+        let (length, extent) = stored_length(&traces, self.length);
+        note_discarded(&traces, length, job);
         let channels = CHANNELS.map(String::from).into();
-        let shape = Shape::Channels { channels, length: self.length };
-        Features::write(job, &traces.samples, shape, |row| {
+        let info = FeatureInfo { extent, ..Shape::Channels { channels, length }.into() };
+        Features::write(job, &traces.samples, info, |row| {
             let (times, signs) = traces.observed(row);
-            self.describe(times, signs)
+            // Where the model chooses the length, the channels are stored without padding.
+            self.describe(times, signs, self.length.unwrap_or(length.min(signs.len())))
         })
     }
 }
@@ -61,11 +67,11 @@ impl Laserbeak {
         time_ns / NANOS_PER_SECOND as f64
     }
 
-    /// The value at each cell of each channel in turn.
+    /// The value at each of `length` cells, for each channel in turn.
     ///
     /// The authors read directions from the signs of rounded times, and so lose those of the first
     /// 5 ms. Here every cell keeps its direction.
-    fn describe(&self, times_ns: &[i64], signs: &[i8]) -> Vec<f32> {
+    fn describe(&self, times_ns: &[i64], signs: &[i8], length: usize) -> Vec<f32> {
         let times: Vec<f64> = times_ns.iter().map(|&time_ns| self.seconds(time_ns)).collect();
         let (mut running_sums, mut sum) = (Vec::with_capacity(signs.len()), 0.0);
         for &sign in signs {
@@ -74,9 +80,9 @@ impl Laserbeak {
         }
         let (centred_times, centred_sums) = (centred(&times), centred(&running_sums));
 
-        let mut values = vec![0.0; CHANNELS.len() * self.length];
+        let mut values = vec![0.0; CHANNELS.len() * length];
         let (mut previous, mut previous_by_direction) = (0.0, [0.0; 2]);
-        for (cell, (&time, &sign)) in times.iter().zip(signs).enumerate().take(self.length) {
+        for (cell, (&time, &sign)) in times.iter().zip(signs).enumerate().take(length) {
             let direction = f64::from(sign);
             let previous_in_direction = &mut previous_by_direction[usize::from(sign < 0)];
             let gap = time - *previous_in_direction;
@@ -90,7 +96,7 @@ impl Laserbeak {
                 if time > 0.0 { (cell + 1) as f64 / time } else { 1.0 },
             ];
             for (channel, value) in of_cell.into_iter().enumerate() {
-                values[channel * self.length + cell] = value as f32;
+                values[channel * length + cell] = value as f32;
             }
             previous = time;
             *previous_in_direction = time;
@@ -120,7 +126,8 @@ mod tests {
     fn channels(mut params: Value, times_ns: &[i64], signs: &[i8]) -> Vec<Vec<f32>> {
         params["traces"] = json!("");
         let stage: Laserbeak = serde_json::from_value(params).unwrap();
-        stage.describe(times_ns, signs).chunks(stage.length).map(Vec::from).collect()
+        let length = stage.length.unwrap();
+        stage.describe(times_ns, signs, length).chunks(length).map(Vec::from).collect()
     }
 
     /// The values are from the authors' code.

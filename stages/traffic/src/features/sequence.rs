@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use super::discarded::note_discarded;
+use super::discarded::{note_discarded, stored_length};
 
 /// Gives one value for each cell of a trace, padded with zeros, as the input of a network.
 #[serde_inline_default]
@@ -60,7 +60,11 @@ impl Stage for Sequence {
         let traces = self.traces.open()?.require(&needs)?;
         let has_sizes = || (0..traces.samples.len()).any(|row| traces.has_sizes(row));
         ensure!(!matches!(self.channel, Channel::Size) || has_sizes(), "the traces have no sizes");
-        let (length, extent) = self.stored_length(&traces);
+        let (mut length, extent) = stored_length(&traces, self.length);
+        let has_spike = matches!(self.channel, Channel::Time) && self.end_spike;
+        if has_spike && extent == Some(Extent::Whole) {
+            length += 1;
+        }
         note_discarded(&traces, length, job);
         let info = FeatureInfo { extent, ..Shape::Sequence { length }.into() };
         Features::write(job, &traces.samples, info, |row| {
@@ -76,22 +80,6 @@ impl Stage for Sequence {
                 }
             }
         })
-    }
-}
-
-impl Sequence {
-    /// The most values that a row is stored with. If no `length` was given, so that the model
-    /// chooses one, this also says how much of each trace that is.
-    fn stored_length(&self, traces: &Traces) -> (usize, Option<Extent>) {
-        if let Some(length) = self.length {
-            return (length, None);
-        }
-        if let Some(length) = traces.shortest_cut() {
-            return (length, Some(Extent::AsRecorded));
-        }
-        let longest = (0..traces.samples.len()).map(|row| traces.length(row)).max().unwrap_or(0);
-        let has_spike = matches!(self.channel, Channel::Time) && self.end_spike;
-        (longest + usize::from(has_spike), Some(Extent::Whole))
     }
 }
 
