@@ -1,4 +1,4 @@
-"""Prints a table of `pipe` beside its peers. docs/performance.md describes the peers."""
+"""Prints a table of `pipe` beside its peers. benches/README.md describes the peers."""
 
 import argparse
 import sys
