@@ -34,7 +34,7 @@ pub fn send_ending(publication: &Publication, folder: &Path) {
 /// Logs what [`Progress`] does, and also sends one line that sums up the run whenever it changes.
 pub struct StatusEvents<'a> {
     plan: &'a Plan,
-    log: Progress<'a>,
+    log: &'a Progress<'a>,
     state: Mutex<RunState>,
 }
 
@@ -46,15 +46,16 @@ struct RunState {
 }
 
 impl<'a> StatusEvents<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
+    pub fn new(plan: &'a Plan, log: &'a Progress<'a>) -> Self {
         let state =
             RunState { ended_count: 0, running: BTreeMap::new(), last_sent: Instant::now() };
-        Self { plan, log: Progress::new(plan), state: Mutex::new(state) }
+        Self { plan, log, state: Mutex::new(state) }
     }
 
     fn send_status(&self, state: &mut RunState) {
         let node_count = self.plan.ids().len();
         let mut parts = vec![format!("{}/{node_count} nodes", state.ended_count.min(node_count))];
+        parts.extend(Some(self.log.time_left_text()).filter(|text| !text.is_empty()));
         for (&id, percentage) in &state.running {
             let suffix = percentage.map_or(String::new(), |percentage| format!(" {percentage}%"));
             parts.push(self.plan.name(id) + &suffix);

@@ -6,10 +6,12 @@ mod events;
 #[cfg(test)]
 mod every_parameter;
 mod failure;
+mod interrupt;
 mod past_runs;
 mod progress;
 mod registry;
 mod terminal;
+mod time_left;
 
 use std::process::ExitCode;
 use std::time::Duration;

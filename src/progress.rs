@@ -5,20 +5,22 @@
 //!
 //! A terminal gets a bar for each running node and one for the whole run. Anything else, such as a
 //! batch job's log, gets no bars and an occasional line in their place. Both get a line when a node
-//! has run or failed.
+//! has failed, or has run for long enough to be worth one.
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressState, ProgressStyle};
+use indicatif::{
+    HumanDuration, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle,
+};
+use itertools::Itertools;
 use parking_lot::Mutex;
-use pipe_engine::{Event, NodeId, Observer, Outcome, Plan};
+use pipe_engine::{Event, NodeId, Observer, Outcome, Plan, Store};
 
 use crate::terminal;
+use crate::time_left::{NodeTime, TimeLeft};
 
 /// The layout, in indicatif's syntax, of the bar of a node that has not yet said how far it is.
 const STARTING_TEMPLATE: &str = "{spinner} {prefix}  {elapsed}  {wide_msg}";
@@ -26,8 +28,8 @@ const STARTING_TEMPLATE: &str = "{spinner} {prefix}  {elapsed}  {wide_msg}";
 /// The layout once it has. `left` is the time left, which [`FirstReport::time_left`] estimates.
 const RUNNING_TEMPLATE: &str = "{spinner} {prefix}\n  {bar:20} {percent:>3}%  {left}  {wide_msg}";
 
-/// The layout of the line that counts the nodes that have ended.
-const OVERALL_TEMPLATE: &str = "{pos}/{len} nodes  {elapsed}";
+/// The layout of the line that counts the nodes that have ended. Its message is the time left.
+const OVERALL_TEMPLATE: &str = "{pos}/{len} nodes  {elapsed}  {msg}";
 
 const TICK_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -35,14 +37,25 @@ const TICK_INTERVAL: Duration = Duration::from_millis(200);
 /// has been for this long.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
+/// The time left of the whole run is estimated at most this often.
+const ESTIMATE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A node that took less time gets no line.
+const MIN_LOGGED_SECONDS: f64 = 1.0;
+
 /// Shows what the engine reports while it runs a plan.
 pub struct Progress<'a> {
     plan: &'a Plan,
+    store: &'a Store,
     bars: MultiProgress,
     overall_bar: ProgressBar,
     running: Mutex<HashMap<NodeId, Arc<RunningNode>>>,
-    /// Whether each node, by its index, has been counted by the overall bar.
-    has_ended: Vec<AtomicBool>,
+    /// How each node, by its index, has ended, if it has.
+    endings: Mutex<Vec<Option<NodeTime>>>,
+    /// What each node took in earlier runs. A short run never needs to read that.
+    earlier_seconds: OnceLock<Vec<Option<f64>>>,
+    last_estimated: Mutex<Instant>,
+    last_logged_estimate: Mutex<Instant>,
     /// The first node that failed with each error.
     first_failures: Mutex<HashMap<String, NodeId>>,
 }
@@ -64,31 +77,89 @@ struct FirstReport {
 impl FirstReport {
     /// Estimates the time left from the mean pace so far. indicatif's own estimate follows the
     /// latest pace, so it would jump to days whenever a training pauses to validate its model.
-    fn time_left(self, done: u64, total: Option<u64>) -> Option<String> {
+    fn time_left(self, done: u64, total: Option<u64>) -> Option<Duration> {
         if done <= self.done {
             return None;
         }
         let remaining = total?.saturating_sub(done);
-        let left = self.time.elapsed().mul_f64(remaining as f64 / (done - self.done) as f64);
-        Some(format!("{:#} left", HumanDuration(left)))
+        Some(self.time.elapsed().mul_f64(remaining as f64 / (done - self.done) as f64))
+    }
+}
+
+impl RunningNode {
+    fn time_left(&self) -> Option<Duration> {
+        self.first_report.get()?.time_left(self.bar.position(), self.bar.length())
     }
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
+    pub fn new(plan: &'a Plan, store: &'a Store) -> Self {
         let bars = MultiProgress::new();
         let overall_bar = ProgressBar::new(plan.ids().len() as u64);
         let overall_bar = bars.add(overall_bar.with_style(style(OVERALL_TEMPLATE)));
         let progress = Self {
             plan,
+            store,
             bars,
             overall_bar,
             running: Mutex::default(),
-            has_ended: plan.ids().map(|_| AtomicBool::new(false)).collect(),
+            endings: Mutex::new(vec![None; plan.ids().len()]),
+            earlier_seconds: OnceLock::new(),
+            last_estimated: Mutex::new(Instant::now()),
+            last_logged_estimate: Mutex::new(Instant::now()),
             first_failures: Mutex::default(),
         };
         progress.animate(&progress.overall_bar);
         progress
+    }
+
+    /// Returns a function that takes the bars off the terminal for good.
+    pub fn eraser(&self) -> impl FnOnce() + Send + use<> {
+        let bars = self.bars.clone();
+        move || {
+            bars.clear().ok();
+            bars.set_draw_target(ProgressDrawTarget::hidden());
+        }
+    }
+
+    /// The latest estimate of the run's time left, in words. It is empty at first.
+    pub fn time_left_text(&self) -> String {
+        self.overall_bar.message()
+    }
+
+    /// Estimates the run's time left anew, unless that has just been done, and shows it.
+    fn refresh_time_left(&self) {
+        let Some(mut last_estimated) = self.last_estimated.try_lock() else { return };
+        if last_estimated.elapsed() < ESTIMATE_INTERVAL {
+            return;
+        }
+        let time_left = self.estimate_time_left();
+        *last_estimated = Instant::now();
+        self.overall_bar.set_message(time_left.to_string());
+
+        let mut last_logged = self.last_logged_estimate.lock();
+        let (ended, total) = (self.overall_bar.position(), self.plan.ids().len() as u64);
+        if !self.has_terminal() && ended < total && last_logged.elapsed() > LOG_INTERVAL {
+            *last_logged = Instant::now();
+            terminal::log(&format!("{:7} {ended} of {total} nodes; {time_left}", "done"));
+        }
+    }
+
+    fn estimate_time_left(&self) -> TimeLeft {
+        let plan = self.plan;
+        let earlier_seconds =
+            self.earlier_seconds.get_or_init(|| pipe_engine::earlier_seconds(plan, self.store));
+        let (endings, running) = (self.endings.lock().clone(), self.running.lock().clone());
+        let time_of = |id: NodeId| {
+            let earlier = earlier_seconds[id.index()];
+            let Some(node) = running.get(&id) else {
+                return endings[id.index()].unwrap_or(NodeTime::Pending { earlier });
+            };
+            let left = node.time_left().map(|left| left.as_secs_f64());
+            NodeTime::Running { elapsed: node.bar.elapsed().as_secs_f64(), left, earlier }
+        };
+        let nodes = plan.ids().map(|id| ((plan[id].stage(), plan[id].kind().name), time_of(id)));
+        TimeLeft::estimate(&nodes.collect_vec(), self.overall_bar.elapsed().as_secs_f64())
     }
 
     fn has_terminal(&self) -> bool {
@@ -111,10 +182,8 @@ impl<'a> Progress<'a> {
     /// Writes a line about a node that is still running, with its time left if that is known.
     fn log_running(&self, id: NodeId, node: &RunningNode, message: &str) {
         *node.last_logged.lock() = Instant::now();
-        let first_report = node.first_report.get();
-        match first_report.and_then(|first| first.time_left(node.bar.position(), node.bar.length()))
-        {
-            Some(time_left) => self.log("running", id, &format!(": {message}; {time_left}")),
+        match node.time_left().map(HumanDuration) {
+            Some(left) => self.log("running", id, &format!(": {message}; {left:#} left")),
             None => self.log("running", id, &format!(": {message}")),
         }
     }
@@ -126,8 +195,9 @@ impl<'a> Progress<'a> {
         let is_first_report = node.first_report.set(report).is_ok();
         if is_first_report {
             let write_time_left = move |state: &ProgressState, output: &mut dyn Write| {
-                let time_left = report.time_left(state.pos(), state.len());
-                output.write_str(&time_left.unwrap_or_default()).ok();
+                if let Some(left) = report.time_left(state.pos(), state.len()) {
+                    write!(output, "{:#} left", HumanDuration(left)).ok();
+                }
             };
             node.bar.set_style(style(RUNNING_TEMPLATE).with_key("left", write_time_left));
         }
@@ -186,6 +256,7 @@ impl Observer for Progress<'_> {
             // These are stored with the node's result, and shown after the run.
             Event::Stat(..) | Event::Note(_) | Event::Warning(_) => {}
         }
+        self.refresh_time_left();
     }
 
     fn ended(&self, id: NodeId, outcome: &Outcome) {
@@ -193,8 +264,12 @@ impl Observer for Progress<'_> {
             node.bar.finish_and_clear();
             self.bars.remove(&node.bar);
         }
+        let ending = match outcome {
+            Outcome::Ran(finished) => NodeTime::Ran(finished.seconds),
+            _ => NodeTime::Ended,
+        };
         // A node ends twice if its output is dropped, and then has to be computed again.
-        if !self.has_ended[id.index()].swap(true, Relaxed) {
+        if self.endings.lock()[id.index()].replace(ending).is_none() {
             self.overall_bar.inc(1);
         }
         match outcome {
@@ -205,12 +280,15 @@ impl Observer for Progress<'_> {
                     Some(false) => ", to the same bytes as before",
                     None => "",
                 };
-                let duration = terminal::duration(finished.seconds);
-                self.log("ran", id, &format!(" in {duration}{comparison}"));
+                if finished.seconds >= MIN_LOGGED_SECONDS || finished.changed.is_some() {
+                    let duration = terminal::duration(finished.seconds);
+                    self.log("ran", id, &format!(" in {duration}{comparison}"));
+                }
             }
             Outcome::Failed { error, .. } => self.log_failure(id, error),
             Outcome::Cached(_) | Outcome::Skipped | Outcome::NotChosen => {}
         }
+        self.refresh_time_left();
     }
 }
 

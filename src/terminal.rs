@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, presets};
 use itertools::{Itertools, chain};
-use pipe_engine::Diagnostics;
+use pipe_engine::{Diagnostics, Plan};
 use pipe_report::ResultTable;
 use serde_json::Value;
 
@@ -55,6 +55,13 @@ pub fn print_bytes(bytes: &[u8]) -> Result<()> {
 pub fn log(text: &str) {
     // If this fails, there is nowhere left to report it.
     writeln!(std::io::stderr(), "{}", plain(text)).ok();
+}
+
+/// Writes to stderr what a valid manifest does that its author may not expect.
+pub fn log_notes(plan: &Plan) {
+    for note in plan.notes() {
+        log(&wrap_after("note: ", note));
+    }
 }
 
 /// Writes each mistake in a manifest or command line to stderr, with an excerpt of its source.

@@ -54,6 +54,11 @@ impl Span {
         }
     }
 
+    /// The name that messages give to the span's document, which for a file is its path.
+    pub fn source_name(&self) -> &str {
+        self.document.source.name()
+    }
+
     /// Narrows the span to `bytes`, which count from its own start.
     pub fn part(&self, bytes: Range<usize>) -> Self {
         Self {

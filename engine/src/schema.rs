@@ -59,6 +59,7 @@ impl Registry {
                     "properties": {
                         "kind": or_variable(json!({ "oneOf": kind_names })),
                         "each": table_of(&stage, "Variants of the stage, by label."),
+                        "add": table_of(&stage, "Variants to add to an included stage, by label."),
                         "axis": { "type": "string", "description": "Names the variants' axis." },
                     },
                     "allOf": kind_rules,
@@ -71,7 +72,7 @@ impl Registry {
 /// The rule that a stage of this `kind` has only that kind's parameters.
 fn rule_for_kind(kind: &Kind) -> Value {
     let mut keys = properties(&kind.params);
-    for key in ["kind", "each", "axis"] {
+    for key in ["kind", "each", "add", "axis"] {
         keys.insert(key.to_owned(), json!(true));
     }
     json!({

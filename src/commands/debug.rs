@@ -66,7 +66,7 @@ fn obtain_inputs(
 
     let input_plan = args.plan_others(&stages, only)?;
     pipe_engine::ensure_ready(&input_plan, store, args.options())?;
-    let progress = Progress::new(&input_plan);
+    let progress = Progress::new(&input_plan, store);
     let outcomes = pipe_engine::run(&input_plan, store, args.options(), None, &progress);
     if !outcomes.succeeded() {
         return Err(Failure::AlreadyReported);

@@ -44,7 +44,7 @@ pub fn export(args: &args::Export) -> Result<(), Failure> {
 
     let store = args.stage.cache.store()?.for_a_run();
     let outcomes =
-        pipe_engine::run(&plan, &store, args.stage.options(), None, &Progress::new(&plan));
+        pipe_engine::run(&plan, &store, args.stage.options(), None, &Progress::new(&plan, &store));
     if !outcomes.succeeded() {
         return Err(Failure::AlreadyReported);
     }

@@ -56,7 +56,7 @@ pub fn inspect(args: &args::Inspect) -> Result<(), Failure> {
     let plan = plan(loader, &settings, scratch.path())?;
     let store = Store::at(&scratch.path().join("cache"))?.for_a_run();
     let options = Options { jobs: 1, read: &[] };
-    let outcomes = pipe_engine::run(&plan, &store, options, None, &Progress::new(&plan));
+    let outcomes = pipe_engine::run(&plan, &store, options, None, &Progress::new(&plan, &store));
     let finished =
         plan.ids().find_map(|node| outcomes[node].finished()).ok_or(Failure::AlreadyReported)?;
     let folder = finished.path.as_deref().ok_or_else(|| anyhow!("the output is gone"))?;

@@ -12,6 +12,7 @@ const MAX_LISTED_NODES: usize = 8;
 
 pub fn check(experiment: &args::Experiment) -> Result<(), Failure> {
     let plan = experiment.plan()?;
+    terminal::log_notes(&plan);
     pipe_engine::check_python(&plan)?;
     let stages = plan.ids().map(|id| plan[id].stage()).unique().count();
     let (manifest, nodes) = (experiment.manifest.display(), plan.ids().len());
@@ -20,6 +21,7 @@ pub fn check(experiment: &args::Experiment) -> Result<(), Failure> {
 
 pub fn plan(args: &args::Run) -> Result<(), Failure> {
     let plan = args.plan()?;
+    terminal::log_notes(&plan);
     let forecasts = forecast(&plan, &args.cache.store()?, args.options())?;
     if args.json {
         let nodes = plan.ids().map(|id| node_to_json(&plan, id, &forecasts[id.index()]));

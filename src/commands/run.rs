@@ -3,6 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
+use anyhow::Context;
 use itertools::Itertools;
 use pipe_engine::{Cluster, Observer, Outcomes, Plan, RunRecord, Store};
 use pipe_report::{Destination, Publication};
@@ -11,10 +12,11 @@ use crate::args::{self, Executor};
 use crate::events::{self, StatusEvents};
 use crate::failure::Failure;
 use crate::progress::Progress;
-use crate::terminal;
+use crate::{interrupt, terminal};
 
 pub fn run(args: &args::Run) -> Result<(), Failure> {
     let plan = args.plan()?;
+    terminal::log_notes(&plan);
     let store = args.cache.store()?.for_a_run();
     if let Some(folder) = &args.out {
         // Publishing must read the record there, so one that cannot be read fails before any work.
@@ -60,8 +62,10 @@ fn compute(plan: &Plan, store: &Store, args: &args::Run) -> Result<Outcomes, Fai
         Executor::Local => None,
         Executor::Slurm => Some(Cluster::connect(plan, store)?),
     };
+    let progress = Progress::new(plan, store);
+    interrupt::explain_ctrl_c(args.executor, progress.eraser()).context("cannot handle Ctrl-C")?;
     let observer: &dyn Observer =
-        if args.events { &StatusEvents::new(plan) } else { &Progress::new(plan) };
+        if args.events { &StatusEvents::new(plan, &progress) } else { &progress };
     Ok(pipe_engine::run(plan, store, args.options(), cluster.as_ref(), observer))
 }
 

@@ -1,6 +1,7 @@
-//! The `[stages]` tables, and how a later one replaces or patches an included one.
+//! The `[stages]` tables, and how a later one replaces, patches or adds to an included one.
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::value::{TableEntry, TomlTable, TomlValue};
 use crate::diagnostic::Span;
@@ -17,6 +18,8 @@ pub(crate) struct StageSpec {
     pub axis: Option<TomlValue>,
     /// The variants in the stage's `each`, by label.
     pub variants: IndexMap<String, Variant>,
+    /// The labels of the variants that an included stage of this name had, and that this one lacks.
+    pub dropped_labels: Vec<String>,
 }
 
 /// One table under a stage's `each`.
@@ -41,6 +44,37 @@ impl StageSpec {
         self.axis.as_ref().and_then(TomlValue::spelling).unwrap_or(name)
     }
 
+    /// Says which variants of an included stage this one has dropped by replacing it, if any.
+    pub fn replacement_note(&self, name: &str) -> Option<String> {
+        let dropped = self.dropped_labels.iter().map(|label| format!("`{label}`")).join(", ");
+        let file = self.at.source_name();
+        (!dropped.is_empty()).then(|| {
+            format!(
+                "{file} replaces the included stage `{name}`, and so drops its variants {dropped}. \
+                 To keep them, write `add` in the place of `each`."
+            )
+        })
+    }
+
+    /// Adds the variants in the table `add` to those that the stage has.
+    fn add_variants(&mut self, name: &str, add: &TableEntry) -> Result<(), Diagnostic> {
+        if self.variants.is_empty() {
+            let message = format!("stage `{name}` has no variants to add to");
+            let hint = "`each` replaces the stage by variants".to_owned();
+            return Err(add.key.diagnostic(message).hint(Some(hint)));
+        }
+        for (label, variant) in parse_variants("add", add)? {
+            if self.variants.contains_key(&label) {
+                let message = format!("stage `{name}` has a variant `{label}` already");
+                let hint = format!("`--set {name}.{label}.KEY=VALUE` changes it");
+                return Err(variant.at.diagnostic(message).hint(Some(hint)));
+            }
+            self.dropped_labels.retain(|dropped| *dropped != label);
+            self.variants.insert(label, variant);
+        }
+        Ok(())
+    }
+
     /// Iterates over the values of all keys of the stage and of its variants.
     pub fn values(&self) -> impl Iterator<Item = &TomlValue> {
         let variants = self.variants.values().flat_map(|variant| variant.keys.values());
@@ -51,7 +85,8 @@ impl StageSpec {
 /// Merges the table of the stage `name` into `stages`.
 ///
 /// A table with `kind` or `each` defines the stage, and replaces any earlier one. Any other table
-/// patches the keys of a stage that an included file has defined.
+/// patches the keys of a stage that an included file has defined, and its `add` gives that stage
+/// more variants.
 pub(super) fn merge(
     stages: &mut IndexMap<String, StageSpec>,
     name: &str,
@@ -64,9 +99,17 @@ pub(super) fn merge(
     }
     let keys = table.value.table(name)?;
     if keys.contains_key("kind") || keys.contains_key("each") {
-        let variants = keys.get("each").map(parse_variants).transpose()?.unwrap_or_default();
-        let stage =
-            StageSpec { at: table.key.clone(), keys: TomlTable::new(), axis: None, variants };
+        let variants = keys.get("each").map(|each| parse_variants("each", each));
+        let variants = variants.transpose()?.unwrap_or_default();
+        let replaced_labels = stages.get(name).into_iter().flat_map(|stage| stage.variants.keys());
+        let dropped_labels = replaced_labels.filter(|&label| !variants.contains_key(label));
+        let stage = StageSpec {
+            at: table.key.clone(),
+            keys: TomlTable::new(),
+            axis: None,
+            dropped_labels: dropped_labels.cloned().collect(),
+            variants,
+        };
         stages.insert(name.to_owned(), stage);
     }
     let Some(stage) = stages.get_mut(name) else {
@@ -74,21 +117,24 @@ pub(super) fn merge(
         return Err(table.key.diagnostic(message).hint(suggest(name, stages.keys())));
     };
     for (key, entry) in keys {
-        if key != "each" {
-            stage.set(key, entry.clone());
+        match key.as_str() {
+            "each" => {}
+            "add" => stage.add_variants(name, entry)?,
+            _ => stage.set(key, entry.clone()),
         }
     }
     Ok(())
 }
 
-fn parse_variants(each: &TableEntry) -> Result<IndexMap<String, Variant>, Diagnostic> {
-    let table = each.value.table("each")?;
+/// Reads the variants in `entry`, which is a stage's `each` or `add`, as `key` says.
+fn parse_variants(key: &str, entry: &TableEntry) -> Result<IndexMap<String, Variant>, Diagnostic> {
+    let table = entry.value.table(key)?;
     if table.is_empty() {
-        return Err(each.value.mismatch("each", "at least one variant"));
+        return Err(entry.value.mismatch(key, "at least one variant"));
     }
     let mut variants = IndexMap::new();
     for (label, entry) in table {
-        let keys = entry.value.table(&format!("each.{label}"))?.clone();
+        let keys = entry.value.table(&format!("{key}.{label}"))?.clone();
         variants.insert(label.clone(), Variant { at: entry.key.clone(), keys });
     }
     Ok(variants)

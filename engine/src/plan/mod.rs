@@ -59,6 +59,7 @@ pub struct Plan {
     is_whole: bool,
     /// The names of the nodes that [`Self::without_unchosen`] has taken out.
     not_chosen: Vec<String>,
+    notes: Vec<String>,
     pub(crate) variables: Variables,
     pub(crate) slurm: SlurmSettings,
     pub(crate) registry: Registry,
@@ -104,6 +105,13 @@ impl Plan {
         resources::refuse_resource_only_axes(&graph)?;
         ensure_files_exist(&graph)?;
 
+        let is_planned = |name: &str| graph.node_weights().any(|node| node.stage() == name);
+        let notes = manifest
+            .stages
+            .iter()
+            .filter_map(|(name, stage)| stage.replacement_note(name).filter(|_| is_planned(name)));
+        let notes = notes.collect();
+
         let mut public_manifest = manifest.to_json();
         secrets.hide_in_manifest(&mut public_manifest);
         Ok(Self {
@@ -114,6 +122,7 @@ impl Plan {
             secrets,
             is_whole,
             not_chosen: Vec::new(),
+            notes,
             variables: manifest.variables,
             slurm,
             registry: registry.clone(),
@@ -145,6 +154,11 @@ impl Plan {
     /// The names of the nodes that [`Self::without_unchosen`] has taken out.
     pub fn not_chosen(&self) -> &[String] {
         &self.not_chosen
+    }
+
+    /// What the manifest does that is valid, and may yet not be what its author meant.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// Whether the command line asks for the whole experiment, and not for some stages or labels.

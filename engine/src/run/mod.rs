@@ -27,6 +27,13 @@ use session::Session;
 
 use crate::{Cluster, Outcomes, Plan, Store};
 
+/// Estimates for each node, by its index, how many seconds it takes to compute, going by the
+/// experiment's earlier runs.
+pub fn earlier_seconds(plan: &Plan, store: &Store) -> Vec<Option<f64>> {
+    let history = history::History::read(plan, store);
+    plan.ids().map(|id| history.expected_seconds(plan, id)).collect()
+}
+
 /// Obtains every node that can be had. With a `cluster`, only small nodes are computed here.
 ///
 /// A record is enough for a node whose output nobody reads. If a node that has to be computed finds

@@ -24,6 +24,8 @@ pub const THRESHOLD: &str = "decision_threshold";
 pub enum Unit {
     /// The value is shown as a percentage.
     Fraction,
+    /// The value says how many there are of one thing for each of another, and may be far above 1.
+    Ratio,
     /// The value is shown as a whole number.
     Count,
     /// The value is shown as a duration.
@@ -83,6 +85,11 @@ impl Metric {
     /// A metric that is an amount of information.
     pub fn bits(name: &str, label: &str, bits: f64) -> Self {
         Self { unit: Unit::Bits, ..Self::new(name, label, bits) }
+    }
+
+    /// A metric that is the number of one thing for each of another.
+    pub fn ratio(name: &str, label: &str, ratio: f64) -> Self {
+        Self { unit: Unit::Ratio, ..Self::new(name, label, ratio) }
     }
 
     /// Gives the value an uncertainty that does not follow from its counts.

@@ -143,7 +143,7 @@ impl Replicates<'_> {
         let first = &self.measurements[0];
         let format = match first.unit {
             Unit::Fraction => format_percent,
-            Unit::Count => format_number,
+            Unit::Count | Unit::Ratio => format_number,
             Unit::Seconds => format_seconds,
             Unit::Bits => format_bits,
             Unit::Milliseconds => format_milliseconds,

@@ -34,7 +34,7 @@ impl Stage for DecoyOverhead {
         }
         let overhead = decoys as f64 / real as f64;
         let metrics = vec![
-            Metric::new("query_overhead", "Query overhead", overhead).headline(),
+            Metric::ratio("query_overhead", "Decoys per query", overhead).headline(),
             Metric::count("decoys", "Decoys", decoys),
         ];
         Metrics { metrics, ..Metrics::new(queries.samples.synthetic) }.write(job)

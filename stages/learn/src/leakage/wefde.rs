@@ -61,7 +61,7 @@ impl Stage for Wefde {
         let mut shuffled_rows = rows.clone();
         self.random.shuffle::<Self, _>(&mut shuffled_rows, |&row| samples[row].id.to_string());
         let by_site = |rows: &[usize]| {
-            let mut sites = vec![Vec::new(); targets.class_count];
+            let mut sites = Vec::from_iter((0..targets.class_count).map(|_| Vec::new()));
             for (&row, &site) in rows.iter().zip(&targets.labels) {
                 sites[site].push(features.stored_row(row));
             }
