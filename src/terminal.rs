@@ -1,28 +1,37 @@
 //! Writing to the terminal. Results go to stdout and all else to stderr, and nothing uses colour.
 
 use std::io::{ErrorKind, Write};
-use std::ops::Range;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, presets};
 use itertools::{Itertools, chain};
 use pipe_engine::{Diagnostics, Plan};
-use pipe_report::ResultTable;
+use pipe_report::{ResultTable, Ruler};
 use serde_json::Value;
 
-/// The width that is assumed when stdout is not a terminal.
+/// The width at which prose is wrapped when there is no terminal.
 const DEFAULT_WIDTH: usize = 80;
+
+/// The room for a table when there is no terminal, as in a log, where long lines do little harm.
+const DEFAULT_TABLE_WIDTH: usize = 200;
 
 /// Prose is wrapped at this width even on a wider terminal.
 const MAX_PROSE_WIDTH: usize = 100;
 
-/// Returns the width that the variable `COLUMNS` asks for, or else that of the terminal.
-fn width() -> usize {
-    if let Some(columns) = std::env::var("COLUMNS").ok().and_then(|text| text.parse().ok()) {
-        return columns;
-    }
-    console::Term::stdout().size_checked().map_or(DEFAULT_WIDTH, |(_rows, columns)| columns.into())
+/// Measures a table as [`columns`] lays it out.
+const RULER: Ruler = Ruler {
+    line_width: |line| textwrap::core::display_width(line) as f64,
+    gap: 2.0,
+    bold_factor: 1.0,
+};
+
+/// Returns the width that the variable `COLUMNS` asks for, or else that of the terminal. Output
+/// that goes through a pipe, such as to `tee`, is mostly seen on the terminal that stderr is.
+fn width() -> Option<usize> {
+    let asked = std::env::var("COLUMNS").ok().and_then(|text| text.parse().ok());
+    let size = || console::Term::stdout().size_checked().or(console::Term::stderr().size_checked());
+    asked.or_else(|| size().map(|(_rows, columns)| columns.into()))
 }
 
 /// Replaces control characters other than newlines and tabs. Names come from users' files, and must
@@ -99,7 +108,8 @@ pub fn wrap(text: &str) -> String {
 /// Wraps `text` with `prefix` before its first line, and the other lines indented to match.
 pub fn wrap_after(prefix: &str, text: &str) -> String {
     let indent = " ".repeat(prefix.len());
-    let options = textwrap::Options::new(width().min(MAX_PROSE_WIDTH)).break_words(false);
+    let options = textwrap::Options::new(width().unwrap_or(DEFAULT_WIDTH).min(MAX_PROSE_WIDTH))
+        .break_words(false);
     textwrap::fill(text, options.initial_indent(prefix).subsequent_indent(&indent))
 }
 
@@ -122,38 +132,30 @@ pub fn columns(
     table.trim_fmt()
 }
 
-/// Lays out one of a report's tables, with its title and footnotes. A table that is too wide is cut
-/// between two groups of columns, and goes on below with its labels repeated.
+/// Lays out one of a report's tables, with its title and footnotes. A table that is too wide is
+/// transposed or, if that does not make it fit, cut into sections.
 pub fn result_table(table: &ResultTable) -> String {
-    let fits = |range: Range<usize>| {
-        let text = table_section(table, range);
-        text.lines().all(|line| textwrap::core::display_width(line) <= width())
-    };
-    // Each section is a range of value columns. A group joins the last section if it fits there.
-    let mut sections = Vec::<Range<usize>>::new();
-    let mut start = 0;
-    for group in table.columns.chunk_by(|a, b| a.group == b.group) {
-        let end = start + group.len();
-        match sections.last_mut() {
-            Some(section) if fits(section.start..end) => section.end = end,
-            _ => sections.push(start..end),
-        }
-        start = end;
-    }
-    let body = sections.into_iter().map(|range| table_section(table, range)).join("\n\n");
-    let parts = [table.title.clone(), body, table.footnotes().join(" ")];
+    let sections = table.arranged(&RULER, width().unwrap_or(DEFAULT_TABLE_WIDTH) as f64);
+    let body = sections.iter().map(table_section).join("\n\n");
+    let parts = [table.title.clone(), body, wrap(&table.footnotes().join(" "))];
     parts.iter().filter(|part| !part.is_empty()).join("\n")
 }
 
-/// Lays out the labels of `table`, and those of its value columns that are in `range`.
-fn table_section(table: &ResultTable, range: Range<usize>) -> String {
-    let value_columns = &table.columns[range.clone()];
-    let has_groups = value_columns.iter().any(|column| !column.group.is_empty());
+/// Lays out one section of a table. Its headings are aligned at their last lines.
+fn table_section(section: &ResultTable) -> String {
+    let has_groups = section.columns.iter().any(|column| !column.group.is_empty());
     let heading = |group: &str, label: &str| {
         if has_groups { format!("{group}\n{label}") } else { label.to_owned() }
     };
-    let axis_headings = table.axes.iter().map(|axis| heading("", axis));
-    let value_headings = value_columns.iter().map(|column| heading(&column.group, &column.label));
-    let rows = table.rows.iter().map(|row| [&row.labels[..], &row.cells[range.clone()]].concat());
-    columns(chain(axis_headings, value_headings).collect(), rows, table.axes.len())
+    let axis_headings = section.axes.iter().map(|axis| heading("", axis));
+    let value_headings = section.columns.iter().map(|column| heading(&column.group, &column.label));
+    let headings = chain(axis_headings, value_headings).collect_vec();
+    let breaks_in = |heading: &String| heading.matches('\n').count();
+    let most_breaks = headings.iter().map(breaks_in).max().unwrap_or(0);
+    let lowered = headings.iter().map(|text| "\n".repeat(most_breaks - breaks_in(text)) + text);
+    let rows = section
+        .rows
+        .iter()
+        .map(|row| chain(&row.labels, row.cells.iter().map(|cell| &cell.text)).cloned().collect());
+    columns(lowered.collect(), rows, section.axes.len())
 }

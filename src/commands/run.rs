@@ -46,7 +46,7 @@ pub fn run(args: &args::Run) -> Result<(), Failure> {
     } else if args.json {
         terminal::print_bytes(publication.run_json()?)?;
     } else {
-        let mut paragraphs = publication.tables().iter().map(terminal::result_table).collect_vec();
+        let mut paragraphs = publication.tables().map(terminal::result_table).collect_vec();
         paragraphs.extend(publication.remarks().iter().map(|remark| terminal::wrap(&remark.text)));
         let (counts, page) = (count_statuses(&plan, &outcomes), folder.join("report.html"));
         paragraphs.push(format!("Nodes: {counts}\nReport: {}", page.display()));

@@ -1,5 +1,7 @@
 //! How tables write numbers.
 
+use pipe_data::Unit;
+
 /// Writes a number with up to four decimal places, or in scientific notation if it is smaller.
 pub fn format_number(value: f64) -> String {
     if value.fract() == 0.0 {
@@ -11,27 +13,34 @@ pub fn format_number(value: f64) -> String {
     }
 }
 
-/// Writes a fraction as a percentage with one decimal place. A rate that is very near 0% or 100%
-/// gets as many places as show two digits of its distance from there.
-pub fn format_percent(fraction: f64) -> String {
-    let percent = 100.0 * fraction;
+/// Writes a `mean` with its unit and, if it has one, its `spread`, as in `85.0 ± 1.2%`. Percentages
+/// and ratios get `digits` decimal places.
+pub fn format_value(mean: f64, spread: Option<f64>, unit: Unit, digits: usize) -> String {
+    let (scale, places, suffix) = match unit {
+        Unit::Fraction => (100.0, Some(percent_places(100.0 * mean, digits)), "%"),
+        Unit::Ratio => (1.0, Some(digits), ""),
+        Unit::Seconds => (1.0, Some(1), " s"),
+        Unit::Bits => (1.0, Some(2), " bits"),
+        // The column's heading has the unit.
+        Unit::Milliseconds => (1.0, Some(usize::from(mean.abs() < 10.0)), ""),
+        Unit::Count | Unit::Setting => (1.0, None, ""),
+    };
+    let write = |value: f64| match places {
+        Some(places) => format!("{:.places$}", scale * value),
+        None => format_number(value),
+    };
+    match spread {
+        Some(spread) => format!("{} ± {}{suffix}", write(mean), write(spread)),
+        None => format!("{}{suffix}", write(mean)),
+    }
+}
+
+/// Returns `digits`, unless that would round a rate to 0% or 100%. Such a rate gets as many places
+/// as show two digits of its distance from there.
+fn percent_places(percent: f64, digits: usize) -> usize {
     let distance = percent.abs().min((100.0 - percent).abs());
-    let is_near_an_end = distance > 1e-6 && distance < 0.1;
-    let places = if is_near_an_end { 1 - distance.log10().floor() as i32 } else { 1 };
-    format!("{percent:.*}%", places as usize)
-}
-
-pub fn format_seconds(seconds: f64) -> String {
-    format!("{seconds:.1} s")
-}
-
-pub fn format_bits(bits: f64) -> String {
-    format!("{bits:.2} bits")
-}
-
-/// Writes whole milliseconds, or tenths below 10. The column's heading has the unit.
-pub fn format_milliseconds(milliseconds: f64) -> String {
-    format!("{milliseconds:.*}", usize::from(milliseconds.abs() < 10.0))
+    let is_near_an_end = distance > 1e-6 && distance < 0.1f64.powi(digits as i32);
+    if is_near_an_end { (1.0 - distance.log10().floor()) as usize } else { digits }
 }
 
 #[cfg(test)]
@@ -40,7 +49,14 @@ mod tests {
 
     #[test]
     fn a_rare_event_is_not_rounded_away() {
-        let shown = [0.0, 0.00004, 0.011, 0.99996, 1.0, 1.775].map(format_percent);
+        let percent = |fraction| format_value(fraction, None, Unit::Fraction, 1);
+        let shown = [0.0, 0.00004, 0.011, 0.99996, 1.0, 1.775].map(percent);
         assert_eq!(shown, ["0.0%", "0.0040%", "1.1%", "99.9960%", "100.0%", "177.5%"]);
+    }
+
+    #[test]
+    fn a_spread_has_the_places_of_its_mean_and_a_ratio_is_no_percentage() {
+        assert_eq!(format_value(0.85, Some(0.01234), Unit::Fraction, 2), "85.00 ± 1.23%");
+        assert_eq!(format_value(89.99, None, Unit::Ratio, 1), "90.0");
     }
 }

@@ -3,6 +3,9 @@
 //! A metric carries its heading, unit and counts with it. A detail table has only the names of its
 //! columns, so those that hold rates are described here.
 
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+
 /// A column of a detail table that holds a fraction. Any other numeric column holds a count.
 pub struct RateColumn {
     name: &'static str,
@@ -57,10 +60,10 @@ pub const MODEL_COLUMNS: [&str; 3] = ["problem", "member", "choice"];
 /// The start of a metric's name, and the definition that the report gives for such metrics.
 const DEFINITIONS: &[(&str, &str)] = &[
     ("accuracy", "The share of test samples whose first guess is right."),
-    ("top_", "The share whose class is among so many first guesses."),
-    ("two_tpr", "The share of monitored visits that are answered as any monitored site."),
-    ("multi_tpr", "The share of monitored visits that are answered as the right site."),
-    ("fpr", "The share of unmonitored visits that are answered as a monitored site."),
+    ("top_", "The share of test samples whose class is among that many first guesses."),
+    ("two_tpr", "The share of monitored visits that are classified as any monitored site."),
+    ("multi_tpr", "The share of monitored visits that are classified as the right site."),
+    ("fpr", "The share of unmonitored visits that are classified as a monitored site."),
     ("precision_at_k", "The share of a trace's first k guesses that are sites in its tabs."),
     ("precision_at_1", "The share of traces whose first guess is a site in one of their tabs."),
     ("best_precision_at_k", "The P@k of a perfect attack, which a site in two tabs lowers."),
@@ -77,20 +80,22 @@ const DEFINITIONS: &[(&str, &str)] = &[
         "Precision with base_rate unmonitored visits for each monitored one. \
          A wrong site counts against it.",
     ),
-    ("query_overhead", "The decoys sent, over the real queries."),
+    ("query_overhead", "The number of decoys sent for each real query."),
     (
         "data_overhead",
-        "The cells added, over the original cells; or the bytes, where traces have sizes.",
+        "The cells added as a share of the original cells (bytes, if traces have sizes).",
+    ),
+    (
+        "time_overhead_",
+        "The time added as a share of the original load time, measured as the name says.",
     ),
     (
         "time_overhead",
-        "The time added, over the original time. \
-         It runs to the last real cell unless the name says otherwise.",
+        "The time added until the last real cell, as a share of the original load time.",
     ),
     (
         "delay_",
-        "How much later than in the original a real cell is sent, over all real cells. \
-         p95 is the 95th percentile.",
+        "How much later a real cell is sent than without the defense (p95 is the 95th percentile).",
     ),
     (
         "error_bound",
@@ -99,11 +104,7 @@ const DEFINITIONS: &[(&str, &str)] = &[
     ),
     ("nearest_error", "The leave-one-out error of the nearest neighbour, averaged over classes."),
     ("forest_error", "The out-of-bag error of a random forest, averaged over classes."),
-    (
-        "decision_threshold",
-        "The probability below which a site is answered as unmonitored. \
-         At 0 the model's own decision stands.",
-    ),
+    ("decision_threshold", "The confidence below which a visit is classified as unmonitored."),
     (
         "best_feature_bits",
         "The bits that one feature leaks alone: the feature that exceeds its value for shuffled \
@@ -146,7 +147,7 @@ const DEFINITIONS: &[(&str, &str)] = &[
     ),
     ("pooled_", "The same rate from all users' counts together."),
     ("band_tpr", "TPR pooled within each band, and weighted by the bands' users."),
-    ("p_naive", "The chance that a query is the user's, averaged over users."),
+    ("p_naive", "The chance that a random query is the user's, averaged over users."),
     (
         "p_class",
         "The chance that a query attributed to the user is the user's, averaged over users.",
@@ -180,20 +181,38 @@ pub fn definition(metric: &str) -> Option<&'static str> {
     DEFINITIONS.iter().find(|(prefix, _)| metric.starts_with(prefix)).map(|(_, text)| *text)
 }
 
-/// The names of published defenses, whose usual labels are the same in lower case.
-const DEFENSES: [&str; 9] = [
-    "BuFLO",
-    "DynaFlow",
-    "FRONT",
-    "Interspace",
-    "Palette",
-    "RegulaTor",
-    "Tamaraw",
-    "TrafficSliver",
-    "WTF-PAD",
-];
+/// Whether a metric says how well an attack did, so that higher is better for the attacker.
+pub fn is_success(metric: &str) -> bool {
+    const STARTS: [&str; 4] = ["top_", "precision", "macro_", "map_at_k"];
+    const ENDINGS: [&str; 6] = ["accuracy", "tpr", "_precision", "auc", "p_class", "bound_bits"];
+    let metric = metric.trim_start_matches("validation_");
+    STARTS.iter().any(|start| metric.starts_with(start))
+        || ENDINGS.iter().any(|ending| metric.ends_with(ending))
+        || metric.starts_with("multi_tpr")
+}
 
-/// Returns a defense's usual label as papers spell it, and any other label as it is.
-pub fn spelled_as_in_papers(label: &str) -> &str {
-    DEFENSES.into_iter().find(|name| name.eq_ignore_ascii_case(label)).unwrap_or(label)
+/// The metrics that say what a defense costs.
+pub const OVERHEADS: [&str; 3] = ["data_overhead", "time_overhead", "query_overhead"];
+
+/// Defines the metrics for a caption, each given by its name and its heading. Accuracy needs no
+/// definition.
+pub fn caption_definitions<'a>(
+    metrics: impl IntoIterator<Item = (&'a str, String)>,
+) -> Vec<String> {
+    let mut headings_by_definition = IndexMap::<&str, IndexSet<String>>::new();
+    for (name, heading) in metrics.into_iter().filter(|(name, _)| *name != "accuracy") {
+        if let Some(definition) = definition(name) {
+            headings_by_definition.entry(definition).or_default().insert(heading);
+        }
+    }
+    let sentence = |(definition, headings): (&str, IndexSet<String>)| {
+        let definition = match definition.split_once(' ') {
+            Some((first @ ("The" | "An" | "How"), rest)) => {
+                format!("{} {rest}", first.to_lowercase())
+            }
+            _ => definition.to_owned(),
+        };
+        format!("{}: {definition}", headings.iter().format(", "))
+    };
+    headings_by_definition.into_iter().map(sentence).collect()
 }

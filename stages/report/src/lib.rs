@@ -17,18 +17,20 @@ mod frontier;
 mod gather;
 mod glossary;
 mod measurement;
+mod names;
 mod node;
 mod publish;
 mod seeds;
 mod stage;
 mod statistics;
+mod style;
 mod table;
 mod trade_off;
 
 use pipe_engine::{Kind, Stage};
 
 pub use publish::{Destination, Publication, READ, Remark};
-pub use table::{ColumnHeading, ResultRow, ResultTable};
+pub use table::{ResultTable, Ruler};
 
 /// The kind of the stages that a run computes when the command line names none.
 pub const KIND: &str = stage::Report::KIND;

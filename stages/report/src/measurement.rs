@@ -3,11 +3,10 @@
 use pipe_data::{Metric, UNCONVERGED, Uncertainty, Unit};
 use pipe_engine::SEED;
 
-use crate::format::{
-    format_bits, format_milliseconds, format_number, format_percent, format_seconds,
-};
+use crate::names::Names;
 use crate::node::NodeResults;
 use crate::statistics::Estimate;
+use crate::style::Spread;
 
 /// With fewer test samples than this, a single one moves a rate by more than a percentage point.
 const ENOUGH_SAMPLES: u64 = 100;
@@ -36,6 +35,8 @@ pub struct Counts {
 /// One value: a node's metric, a number in a node's detail table, or a value from a paper.
 #[derive(Clone, Copy)]
 pub struct Measurement<'a> {
+    /// The name of the metric, such as `multi_tpr`.
+    pub name: &'a str,
     /// The heading of the metric, such as "Multi-TPR".
     pub label: &'a str,
     /// `None` if the value is undefined, as a rate over no samples is.
@@ -51,6 +52,7 @@ pub struct Measurement<'a> {
 impl<'a> Measurement<'a> {
     pub fn of_metric(metric: &'a Metric, node: &'a NodeResults) -> Self {
         Self {
+            name: &metric.name,
             label: &metric.label,
             value: metric.value,
             unit: metric.unit,
@@ -58,6 +60,11 @@ impl<'a> Measurement<'a> {
             uncertainty: metric.precision(),
             node: Some(node),
         }
+    }
+
+    /// Returns the metric's heading, as the manifest may have renamed it.
+    pub fn heading(&self, names: &Names) -> String {
+        names.metric(self.name, self.label)
     }
 
     /// Returns the node's label on the `seed` axis, if seeds are swept.
@@ -101,10 +108,10 @@ pub struct Replicates<'a> {
     pub measurements: Vec<Measurement<'a>>,
 }
 
-impl Replicates<'_> {
-    /// Returns the heading of the metric.
-    pub fn label(&self) -> &str {
-        self.measurements[0].label
+impl<'a> Replicates<'a> {
+    /// Returns the first measurement, which has the name, heading and unit of all.
+    pub fn first(&self) -> &Measurement<'a> {
+        &self.measurements[0]
     }
 
     /// Whether one of the measurements has this seed, or like it has none.
@@ -137,47 +144,41 @@ impl Replicates<'_> {
         }
     }
 
-    /// Writes the text of a table's cell, such as `85.0% ± 1.2% (3)` over three seeds, or
-    /// `4.3% (1/23)†` for one run with `show_counts`.
-    pub fn cell_text(&self, show_counts: bool) -> String {
-        let first = &self.measurements[0];
-        let format = match first.unit {
-            Unit::Fraction => format_percent,
-            Unit::Count | Unit::Ratio => format_number,
-            Unit::Seconds => format_seconds,
-            Unit::Bits => format_bits,
-            Unit::Milliseconds => format_milliseconds,
-            // A setting was chosen and not measured, so it has no mean and no uncertainty.
-            Unit::Setting => return first.value.map(format_number).unwrap_or_default(),
-        };
-        let estimate = self.estimate();
-        let Some(mean) = estimate.mean else { return "n/a".to_owned() };
+    /// Returns the standard deviation over the seeds, if `spread` asks that whiskers show it in the
+    /// place of the interval.
+    pub fn whisker_deviation(&self, spread: Spread) -> Option<f64> {
+        self.estimate().deviation.filter(|_| spread == Spread::StandardDeviation)
+    }
 
-        let mut text = format(mean);
-        if let Some(margin) = estimate.margin {
-            text += &format!(" ± {}", format(margin));
+    /// Whether the 95% interval of the difference from `other` includes zero.
+    ///
+    /// Values of the same seeds are compared seed by seed. Otherwise the interval is combined from
+    /// the two values' own, by Newcombe's method. Without intervals, only equal values are close.
+    pub fn is_indistinguishable_from(&self, other: &Self) -> bool {
+        if let Some([low, high]) = self.paired_difference(other).interval() {
+            return low <= 0.0 && 0.0 <= high;
         }
-        if first.seed().is_some() {
-            text += &format!(" ({})", estimate.n);
-        } else if let Some(Counts { hits, total }) = first.counts {
-            if show_counts {
-                text += &format!(" ({hits}/{total})");
-            }
-        } else if let (Some(1.0), Some([low, _])) = (first.value, self.interval()) {
-            // 100% would look certain, with no counts by which a reader could judge it.
-            text += &format!(" (from {})", format(low));
-        }
-        text + &self.footnote_marks()
+        let (Some(mean), Some(other_mean)) = (self.estimate().mean, other.estimate().mean) else {
+            return false;
+        };
+        let [low, high] = self.interval().unwrap_or([mean; 2]);
+        let [other_low, other_high] = other.interval().unwrap_or([other_mean; 2]);
+        let reach = if mean >= other_mean {
+            (mean - low).hypot(other_high - other_mean)
+        } else {
+            (high - mean).hypot(other_mean - other_low)
+        };
+        (mean - other_mean).abs() <= reach
     }
 
     /// Returns the marks of the [`FOOTNOTES`] that apply to this cell.
-    fn footnote_marks(&self) -> String {
+    pub fn footnote_marks(&self) -> String {
         let nodes = self.measurements.iter().filter_map(|measurement| measurement.node);
         let metrics = nodes.flat_map(|node| &node.metrics.metrics);
         let mut unconverged = metrics.filter(|metric| metric.name == UNCONVERGED);
         let mut marks = String::new();
         // The cell that shows the share of unconverged runs needs no warning about itself.
-        if unconverged.clone().any(|metric| metric.label == self.label()) {
+        if unconverged.clone().any(|metric| metric.label == self.first().label) {
             return marks;
         }
         let mut uncertainties = self.measurements.iter().filter_map(|value| value.uncertainty);

@@ -1,6 +1,8 @@
-//! The mean over seeds, and its 95% confidence interval.
+//! The mean over seeds, its standard deviation and its 95% confidence interval.
 
 use pipe_data::student;
+
+use crate::style::Spread;
 
 /// The mean of a value over repeated runs.
 pub struct Estimate {
@@ -8,6 +10,8 @@ pub struct Estimate {
     pub mean: Option<f64>,
     /// Half the width of Student's t interval, or `None` with fewer than two runs.
     pub margin: Option<f64>,
+    /// The sample standard deviation, or `None` with fewer than two runs.
+    pub deviation: Option<f64>,
     /// The number of runs.
     pub n: usize,
 }
@@ -19,11 +23,20 @@ impl FromIterator<f64> for Estimate {
         let mean = values.iter().sum::<f64>() / n;
         let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (n - 1.0);
         let margin = student(values.len()).map(|t| t * (variance / n).sqrt());
-        Self { mean: (n > 0.0).then_some(mean), margin, n: values.len() }
+        let deviation = (n > 1.0).then(|| variance.sqrt());
+        Self { mean: (n > 0.0).then_some(mean), margin, deviation, n: values.len() }
     }
 }
 
 impl Estimate {
+    /// Returns the amount that follows the ± after the mean.
+    pub fn spread(&self, spread: Spread) -> Option<f64> {
+        match spread {
+            Spread::StandardDeviation => self.deviation,
+            Spread::Interval => self.margin,
+        }
+    }
+
     /// Returns the low and the high end of the interval.
     pub fn interval(&self) -> Option<[f64; 2]> {
         self.mean.zip(self.margin).map(|(mean, margin)| [mean - margin, mean + margin])
@@ -44,5 +57,7 @@ mod tests {
         let interval = |values: &[f64]| rounded(Estimate::from_iter(values.to_vec()).interval());
         assert_eq!(interval(&[0.8, 0.9, 0.85]), Some([0.725793, 0.974207]));
         assert_eq!(interval(&[0.8]), None);
+        let deviation = Estimate::from_iter([0.8, 0.9, 0.85]).deviation.unwrap();
+        assert!((deviation - 0.05).abs() < 1e-12);
     }
 }

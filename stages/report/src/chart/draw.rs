@@ -1,35 +1,32 @@
-//! Drawing a chart as SVG and PDF, at the width of one column of a paper.
+//! Drawing a chart as SVG, by default at the width of one column of a paper.
 //!
-//! All lengths are in pixels, of which there are 200 to the inch. From top to bottom, a figure has
-//! its plot, the labels of the bottom axis, the legend and the stamp. A chart with categories is
-//! drawn on its side: the categories go down the left, where their names have room, and the values
-//! go along the bottom.
+//! All lengths are in the pixels of a [`Paper`]. From top to bottom, a figure has its plot, the
+//! labels of the bottom axis, the legend and the stamp. A chart with categories is drawn on its
+//! side: the categories go down the left, where their names have room, and the values go along the
+//! bottom.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use itertools::Itertools;
 use plotters::prelude::*;
-use plotters::style::text_anchor::{HPos, Pos, VPos};
-use svg2pdf::usvg;
 
-use super::font::{FONT_DATABASE, fit_text, font, text_width};
-use super::model::{Chart, ChartStyle, Series};
+use super::labels::{Area, Room};
+use super::model::{Chart, ChartStyle, EASY_SERIES, Series};
+use super::paper::Paper;
 use super::pen::{Canvas, Pen, Pixel};
 use super::scale::Scale;
 use super::strips::draw_strips;
 
-const PIXELS_PER_INCH: f32 = 200.0;
+/// The usual height of a plot with a numeric x.
+const PLOT_HEIGHT: i32 = 300;
 
-/// The width of a figure, which is 3.3 inches.
-const WIDTH: i32 = 660;
-
-/// The height of a plot with a numeric x.
-const PLOT_HEIGHT: i32 = 340;
+/// The room that a marker needs around its middle.
+const MARKER_RADIUS: i32 = 7;
 
 /// The height that the bottom axis and the margins add to the plot.
-const AXIS_HEIGHT: i32 = 90;
+const AXIS_HEIGHT: i32 = 80;
 
 /// The height of a line of text.
-const LINE_HEIGHT: i32 = 30;
+const LINE_HEIGHT: i32 = 27;
 
 /// The distance between the markers of two series within one category.
 const SERIES_SPACING: i32 = 14;
@@ -55,45 +52,37 @@ const STAMP_COLOUR: RGBColor = RGBColor(90, 90, 90);
 
 /// Draws `chart` as an SVG document. `stamp` is a warning, such as "Synthetic data", that must stay
 /// with the figure wherever it is pasted.
-pub fn draw_svg(chart: &Chart, stamp: Option<&str>) -> Result<String> {
-    let legend = Legend::new(chart);
-    let legend_top = plot_height(chart) + AXIS_HEIGHT;
+pub fn draw_svg(chart: &Chart, paper: &Paper, stamp: Option<&str>) -> Result<String> {
+    let width = chart.width_in.map_or(paper.column_width, |inches| paper.pixels(inches));
+    let legend = Legend::new(chart, paper, width);
+    let legend_top = plot_height(chart, paper) + AXIS_HEIGHT;
     let stamp_top = legend_top + legend.height();
     let bottom = stamp_top + if stamp.is_some() { LINE_HEIGHT } else { 0 };
 
     let mut svg = String::new();
-    let size = (WIDTH as u32, bottom as u32 + 8);
+    let size = (width as u32, bottom as u32 + 8);
     let canvas = SVGBackend::with_string(&mut svg, size).into_drawing_area();
     canvas.fill(&WHITE)?;
-    draw_plot(chart, &canvas, legend_top)?;
-    legend.draw(chart, &canvas, legend_top)?;
+    draw_plot(chart, paper, &canvas, legend_top)?;
+    legend.draw(chart, paper, &canvas, legend_top)?;
     if let Some(stamp) = stamp {
         let position = (LEGEND_MARGIN, stamp_top + LINE_HEIGHT / 2);
-        canvas.draw_text(stamp, &left_aligned().color(&STAMP_COLOUR), position)?;
+        canvas.draw_text(stamp, &paper.left_aligned().color(&STAMP_COLOUR), position)?;
     }
     canvas.present()?;
     drop(canvas);
     Ok(svg)
 }
 
-/// Converts the output of [`draw_svg`] to a PDF, with the font embedded.
-pub fn svg_to_pdf(svg: &str) -> Result<Vec<u8>> {
-    let options = usvg::Options { fontdb: FONT_DATABASE.clone(), ..Default::default() };
-    let tree = usvg::Tree::from_str(svg, &options)?;
-    let page = svg2pdf::PageOptions { dpi: PIXELS_PER_INCH };
-    svg2pdf::to_pdf(&tree, Default::default(), page).map_err(|error| anyhow!("{error}"))
-}
-
-fn plot_height(chart: &Chart) -> i32 {
+fn plot_height(chart: &Chart, paper: &Paper) -> i32 {
+    if let Some(inches) = chart.height_in {
+        return paper.pixels(inches);
+    }
     if !chart.is_categorical() {
         return PLOT_HEIGHT;
     }
     let category_height = LINE_HEIGHT.max(SERIES_SPACING * chart.series.len() as i32 + 10);
     chart.categories.len() as i32 * category_height
-}
-
-fn left_aligned() -> TextStyle<'static> {
-    TextStyle::from(font()).pos(Pos::new(HPos::Left, VPos::Center))
 }
 
 /// Returns the pen of each series. Values from a paper have dashed lines.
@@ -115,25 +104,31 @@ struct Legend {
     /// One label for each series, or none at all if no series has one.
     labels: Vec<String>,
     columns: usize,
+    width: i32,
 }
 
 impl Legend {
-    fn new(chart: &Chart) -> Self {
+    fn new(chart: &Chart, paper: &Paper, width: i32) -> Self {
         let mut labels = Vec::new();
         if chart.series.iter().any(|series| !series.label.is_empty()) {
-            labels.extend(chart.series.iter().map(|series| fit_text(&series.label, WIDTH - 80)));
+            labels.extend(
+                chart
+                    .series
+                    .iter()
+                    .map(|series| paper.fit_text(&series.label, width - LEGEND_ENTRY_PADDING)),
+            );
         }
-        let widest_label = labels.iter().map(|label| text_width(label)).max().unwrap_or(0);
-        let columns_that_fit = (WIDTH / (widest_label + LEGEND_ENTRY_PADDING)) as usize;
-        Self { columns: columns_that_fit.min(labels.len()).max(1), labels }
+        let widest_label = labels.iter().map(|label| paper.text_width(label)).max().unwrap_or(0);
+        let columns_that_fit = (width / (widest_label + LEGEND_ENTRY_PADDING)) as usize;
+        Self { columns: columns_that_fit.min(labels.len()).max(1), labels, width }
     }
 
     fn height(&self) -> i32 {
         LINE_HEIGHT * self.labels.len().div_ceil(self.columns) as i32
     }
 
-    fn draw(&self, chart: &Chart, canvas: &Canvas, top: i32) -> Result<()> {
-        let column_width = WIDTH / self.columns as i32;
+    fn draw(&self, chart: &Chart, paper: &Paper, canvas: &Canvas, top: i32) -> Result<()> {
+        let column_width = self.width / self.columns as i32;
         for (label, pen) in self.labels.iter().zip(pens(chart)) {
             let (row, column) = (pen.series_index / self.columns, pen.series_index % self.columns);
             let x = LEGEND_MARGIN + column as i32 * column_width;
@@ -142,7 +137,7 @@ impl Legend {
                 pen.draw_line(canvas, vec![(x, y), (x + LEGEND_SAMPLE_WIDTH, y)])?;
             }
             pen.draw_marker(canvas, (x + LEGEND_SAMPLE_WIDTH / 2, y))?;
-            canvas.draw_text(label, &left_aligned(), (x + LEGEND_LABEL_OFFSET, y))?;
+            canvas.draw_text(label, &paper.left_aligned(), (x + LEGEND_LABEL_OFFSET, y))?;
         }
         Ok(())
     }
@@ -157,19 +152,19 @@ struct PageAxes<'a> {
 }
 
 impl<'a> PageAxes<'a> {
-    fn new(chart: &'a Chart) -> Self {
+    fn new(chart: &'a Chart, paper: &Paper, width: i32) -> Self {
         let mut ys = chart.points().map(|point| point.y).collect_vec();
         if !chart.y.is_log {
             // The axis makes room for the whiskers, but only as far as a rate can go: an interval
             // over a few seeds may reach well below 0 or above 1.
             for point in chart.points() {
-                let ends = point.interval.into_iter().flatten();
+                let ends = point.whisker().into_iter().flatten();
                 ys.extend(ends.map(|end| end.clamp(0.0, point.y.max(1.0))));
             }
         }
         let y_scale = Scale::numeric(&chart.y, ys);
         if chart.is_categorical() {
-            let names = chart.categories.iter().map(|name| fit_text(name, WIDTH / 2 - 20));
+            let names = chart.categories.iter().map(|name| paper.fit_text(name, width / 2));
             let left = Scale::categorical(names.collect());
             Self { bottom: y_scale, bottom_label: &chart.y.label, left, left_label: "" }
         } else {
@@ -179,23 +174,23 @@ impl<'a> PageAxes<'a> {
     }
 
     /// Returns the width of the left axis, with its ticks' labels and its own.
-    fn left_width(&self) -> i32 {
-        let widest_tick = self.left.ticks.iter().map(|tick| text_width(&tick.label)).max();
-        widest_tick.unwrap_or(0) + if self.left_label.is_empty() { 16 } else { 50 }
+    fn left_width(&self, paper: &Paper) -> i32 {
+        let widest_tick = self.left.ticks.iter().map(|tick| paper.text_width(&tick.label)).max();
+        widest_tick.unwrap_or(0) + if self.left_label.is_empty() { 16 } else { 42 }
     }
 }
 
 /// Draws the axes, the grid and the series in the top `height` pixels of `canvas`.
-fn draw_plot(chart: &Chart, canvas: &Canvas, height: i32) -> Result<()> {
-    let axes = PageAxes::new(chart);
-    let left_width = axes.left_width();
-    let (_, canvas_height) = canvas.dim_in_pixel();
+fn draw_plot(chart: &Chart, paper: &Paper, canvas: &Canvas, height: i32) -> Result<()> {
+    let (width, canvas_height) = canvas.dim_in_pixel();
+    let axes = PageAxes::new(chart, paper, width as i32);
+    let left_width = axes.left_width(paper);
     let mut plot = ChartBuilder::on(canvas)
         .margin_top(14)
         .margin_left(4)
         .margin_right(30)
         .margin_bottom(canvas_height as i32 - height + 6)
-        .x_label_area_size(70)
+        .x_label_area_size(60)
         .y_label_area_size(left_width)
         .build_cartesian_2d(axes.bottom, axes.left)?;
 
@@ -213,10 +208,10 @@ fn draw_plot(chart: &Chart, canvas: &Canvas, height: i32) -> Result<()> {
     if chart.is_categorical() {
         grid.disable_y_mesh();
     }
-    grid.x_desc(fit_text(axes.bottom_label, WIDTH - left_width - 40))
-        .y_desc(fit_text(axes.left_label, PLOT_HEIGHT))
-        .label_style(font())
-        .axis_desc_style(font())
+    grid.x_desc(paper.fit_text(axes.bottom_label, width as i32 - left_width - 40))
+        .y_desc(paper.fit_text(axes.left_label, plot_height(chart, paper) + 20))
+        .label_style(paper.font())
+        .axis_desc_style(paper.font())
         .bold_line_style(GRID_COLOUR)
         .draw()?;
 
@@ -238,6 +233,42 @@ fn draw_plot(chart: &Chart, canvas: &Canvas, height: i32) -> Result<()> {
         };
         draw_series(chart, series, pen, canvas, pixel_of)?;
     }
+    if chart.has_point_labels && !chart.is_categorical() {
+        let (across, down) = plot.plotting_area().get_pixel_range();
+        let bounds =
+            Area { left: across.start, top: down.start, right: across.end, bottom: down.end };
+        draw_point_labels(chart, paper, canvas, bounds, |x, y| plot.backend_coord(&(x, y)))?;
+    }
+    Ok(())
+}
+
+/// Writes each point's label beside it, where it finds room within `bounds`.
+fn draw_point_labels(
+    chart: &Chart,
+    paper: &Paper,
+    canvas: &Canvas,
+    bounds: Area,
+    pixel_of: impl Fn(f64, f64) -> Pixel,
+) -> Result<()> {
+    let mut room = Room::new(bounds);
+    for series in &chart.series {
+        for point in &series.points {
+            room.add_marker(pixel_of(point.x, point.y), MARKER_RADIUS);
+            if let Some([low, high]) = point.whisker() {
+                room.add_line(pixel_of(point.x, low), pixel_of(point.x, high));
+            }
+        }
+        if has_lines(chart) {
+            for (from, to) in series.points.iter().tuple_windows() {
+                room.add_line(pixel_of(from.x, from.y), pixel_of(to.x, to.y));
+            }
+        }
+    }
+    for (series, pen) in chart.series.iter().zip(pens(chart)) {
+        for point in &series.points {
+            room.draw_name(&point.label, pixel_of(point.x, point.y), pen, canvas, paper)?;
+        }
+    }
     Ok(())
 }
 
@@ -257,7 +288,7 @@ fn draw_series(
             let corners = [(left, middle - BAR_HALF_HEIGHT), (right, middle + BAR_HALF_HEIGHT)];
             canvas.draw(&Rectangle::new(corners, pen.style().color.mix(0.55).filled()))?;
         }
-        if let Some([low, high]) = point.interval {
+        if let Some([low, high]) = point.whisker() {
             let whisker = [pixel_of(point.x, low), pixel_of(point.x, high)];
             canvas.draw(&PathElement::new(whisker, pen.style().stroke_width(1)))?;
         }
@@ -272,7 +303,9 @@ fn draw_series(
     }
     // A curve has only enough markers to tell it from the others.
     let min_gap = match chart.style {
-        ChartStyle::Curve => CURVE_MARKER_GAP + CURVE_MARKER_STAGGER * pen.series_index as i32,
+        ChartStyle::Curve => {
+            CURVE_MARKER_GAP + CURVE_MARKER_STAGGER * (pen.series_index % EASY_SERIES) as i32
+        }
         _ => 0,
     };
     let mut last_marker: Option<Pixel> = None;

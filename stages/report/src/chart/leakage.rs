@@ -7,40 +7,46 @@ use pipe_data::{DetailTable, Unit};
 use pipe_engine::SEED;
 
 use super::build::build_charts;
-use super::model::{Chart, ChartAxis, ChartStyle, Point, Series};
+use super::model::{Chart, ChartAxis, ChartStyle, Point, Section, Series};
 use super::plot::Plot;
 use crate::node::{NodeResults, Sweeps, is_name};
+use crate::style::Style;
 
 /// The detail table of `metrics.wefde` that has a row for each feature.
 const FEATURES_DETAIL: &str = "leakage";
 
-/// The most nodes that get a figure of their features, and the most categories in one.
+/// The most nodes that get a figure of their features.
 const MAX_FIGURES: usize = 12;
-const MAX_CATEGORIES: usize = 24;
+
+/// Features of more categories than this get no figure.
+const MAX_CATEGORIES: usize = 48;
 
 const BITS_LABEL: &str = "Leakage, bits";
 
 /// Returns the figures of leakage that fit the results of `nodes`.
-pub fn leakage_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Vec<Chart> {
-    let mut charts = headline_charts(nodes, sweeps).unwrap_or_default();
+pub fn leakage_charts(nodes: &[NodeResults], sweeps: &Sweeps, style: &Style) -> Vec<Chart> {
+    let mut charts = headline_charts(nodes, sweeps, style).unwrap_or_default();
     let mut measured = nodes.iter().collect_vec();
     measured.retain(|node| node.metrics.details.contains_key(FEATURES_DETAIL));
     let first_seed = measured.iter().find_map(|node| node.labels.get(SEED));
     measured.retain(|node| node.labels.get(SEED).is_none_or(|seed| Some(seed) == first_seed));
     for node in measured.iter().take(MAX_FIGURES) {
-        let Some(mut chart) = features_chart(node) else { continue };
+        let Some(mut chart) = features_chart(node, style) else { continue };
         chart.notes.extend(node.labels.get(SEED).map(|seed| format!("Seed {seed} only.")));
         if measured.len() > MAX_FIGURES {
             chart.notes.push(format!("The other nodes are in {FEATURES_DETAIL}.csv."));
         }
         charts.push(chart);
     }
+    for (position, chart) in charts.iter_mut().enumerate() {
+        (chart.section, chart.is_main) = (Section::Leakage, position == 0);
+    }
     charts
 }
 
 /// Plots all headline metrics in bits against the first axis that their nodes share. Of an axis
 /// that only some have, such as that of the attacks, the label with the most leakage is drawn.
-fn headline_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Option<Vec<Chart>> {
+fn headline_charts(nodes: &[NodeResults], sweeps: &Sweeps, style: &Style) -> Option<Vec<Chart>> {
     let mut measured = Vec::new();
     for node in nodes {
         let metrics = node.metrics.metrics.iter();
@@ -72,11 +78,11 @@ fn headline_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Option<Vec<Chart>>
     plot.view.title = Some(title);
     plot.view.highest = highest;
     let frame = plot.frame(&nodes.iter().collect_vec(), sweeps).ok()?;
-    build_charts(&plot, frame).ok()
+    build_charts(&plot, frame, style).ok()
 }
 
 /// Returns the figure of one node's features, with a strip for each category.
-fn features_chart(node: &NodeResults) -> Option<Chart> {
+fn features_chart(node: &NodeResults, style: &Style) -> Option<Chart> {
     let DetailTable { columns, rows } = &node.metrics.details[FEATURES_DETAIL];
     let column = |name: &str| columns.iter().position(|column| column == name);
     let (category_column, feature_column) = (column("category")?, column("feature")?);
@@ -87,40 +93,41 @@ fn features_chart(node: &NodeResults) -> Option<Chart> {
         let mut points = Vec::new();
         for row in rows {
             let (category, _) = categories.insert_full(row[category_column].as_str()?);
-            if category < MAX_CATEGORIES {
-                let (y, label) = (row[bits_column].as_f64()?, row[feature_column].as_str()?.into());
-                points.push(Point { x: category as f64, y, interval: None, label });
+            if category == MAX_CATEGORIES {
+                return None;
             }
+            let (y, label) = (row[bits_column].as_f64()?, row[feature_column].as_str()?.into());
+            points.push(Point { x: category as f64, y, label, ..Point::default() });
         }
         points.sort_by(|a, b| a.x.total_cmp(&b.x));
         series.push(Series { stage_index: Some(node.stage_index), label: label.into(), points });
     }
     // The entropy also gives the figures of all defenses one scale.
     let entropy = node.metric("site_bits")?.value?;
-    let at_entropy = |x| Point { x: x as f64, y: entropy, interval: None, label: String::new() };
-    let points = (0..categories.len().min(MAX_CATEGORIES)).map(at_entropy).collect();
+    let at_entropy = |x| Point { x: x as f64, y: entropy, ..Point::default() };
+    let points = (0..categories.len()).map(at_entropy).collect();
     series.push(Series { stage_index: None, label: "Entropy".into(), points });
 
-    let mut notes = vec![
+    let notes = vec![
         "Each dot is one feature, in order from top to bottom. Markers show each category's best."
             .to_owned(),
         "Shuffled sites show what chance gives. Features together leak more than any one does."
             .to_owned(),
     ];
-    if categories.len() > MAX_CATEGORIES {
-        notes.push(format!("The first {MAX_CATEGORIES} of {} categories.", categories.len()));
-    }
     let mut name = "leakage-by-feature".to_owned();
     let mut title = "The bits that each feature leaks".to_owned();
     let labels = node.labels.iter().filter(|&(axis, _)| axis != SEED);
-    let labels = labels
-        .map(|(axis, label)| if is_name(label) { label.clone() } else { format!("{axis} {label}") })
-        .join(", ");
-    if !labels.is_empty() {
-        name += &format!("-{labels}");
-        title += &format!(": {labels}");
+    if labels.clone().next().is_some() {
+        let mut in_name = labels.clone().map(|(axis, label)| {
+            if is_name(label) { label.clone() } else { format!("{axis} {label}") }
+        });
+        let names = &style.names;
+        let mut in_title =
+            labels.map(|(axis, label)| names.with_field(axis, names.label(axis, label)));
+        name += &format!("-{}", in_name.join(", "));
+        title += &format!(": {}", in_title.join(", "));
     }
-    let axis = |label: &str| ChartAxis { label: label.into(), is_log: false, is_percent: false };
+    let axis = |label: &str| ChartAxis { label: label.into(), ..ChartAxis::default() };
     Some(Chart {
         name,
         title,
@@ -128,7 +135,8 @@ fn features_chart(node: &NodeResults) -> Option<Chart> {
         style: ChartStyle::Strips,
         x: axis("category"),
         y: axis(BITS_LABEL),
-        categories: categories.into_iter().take(MAX_CATEGORIES).map(String::from).collect(),
+        categories: categories.into_iter().map(String::from).collect(),
         series,
+        ..Chart::default()
     })
 }

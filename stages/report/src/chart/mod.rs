@@ -7,10 +7,11 @@
 
 mod build;
 mod draw;
-mod font;
+mod labels;
 mod leakage;
 mod model;
 mod panel;
+mod paper;
 mod pen;
 mod pick;
 mod plot;
@@ -18,9 +19,10 @@ mod scale;
 mod strips;
 
 pub use build::build_charts;
-pub use draw::{draw_svg, svg_to_pdf};
-pub use font::{fit_text, font, text_width};
-pub use model::{Chart, ChartAxis, MAX_SERIES};
+pub use draw::draw_svg;
+pub use labels::{Area, Room};
+pub use model::{Chart, ChartAxis, MAX_SERIES, SAMPLE_WHISKERS_NOTE, Section, whisker};
+pub use paper::Paper;
 pub use pen::{Canvas, Pen, Pixel};
 pub use pick::pick_charts;
 pub use plot::Plot;

@@ -6,9 +6,10 @@
 use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 
-use super::model::{Chart, ChartStyle, MAX_SERIES, Point, Series};
+use super::model::{Chart, ChartAxis, ChartStyle, Point, SAMPLE_WHISKERS_NOTE, Series};
 use crate::frame::ViewOptions;
 use crate::measurement::{Measurement, Replicates};
+use crate::style::Spread;
 
 /// With more categories than this, a chart shows values by their rank and leaves out the names.
 const MAX_CATEGORIES: usize = 24;
@@ -82,16 +83,12 @@ impl<'a> Panel<'a> {
 
     /// Gives an empty `chart` its series and categories, and notes on how to read them. A point
     /// whose x or y is undefined is left out.
-    pub fn fill(self, chart: &mut Chart, view: &ViewOptions, x_is_numeric: bool) {
-        let series_count = self.series.len();
-        if series_count > MAX_SERIES {
-            chart.notes.push(format!("The first {MAX_SERIES} of {series_count} series are drawn."));
-        }
+    pub fn fill(self, chart: &mut Chart, view: &ViewOptions, x_is_numeric: bool, spread: Spread) {
         let max_categories = view.top.unwrap_or(usize::MAX);
         let mut categories = IndexSet::new();
         let mut has_several_seeds = false;
 
-        for (series, mut values_by_point) in self.series.into_iter().take(MAX_SERIES) {
+        for (series, mut values_by_point) in self.series {
             if view.sort.is_some() {
                 let height = |values: &PointValues| values.mean_y().unwrap_or(f64::MIN);
                 values_by_point.sort_by(|_, a, _, b| height(b).total_cmp(&height(a)));
@@ -108,9 +105,12 @@ impl<'a> Panel<'a> {
                 };
                 has_several_seeds |= values.xs.len() > 1;
                 if x_is_numeric || x < max_categories as f64 {
-                    let interval =
-                        values.ys.interval().filter(|_| chart.style != ChartStyle::Curve);
-                    points.push(Point { x, y, interval, label: key.label });
+                    let mut point = Point { x, y, label: key.label, ..Point::default() };
+                    if chart.style != ChartStyle::Curve {
+                        point.interval = values.ys.interval();
+                        point.deviation = values.ys.whisker_deviation(spread);
+                    }
+                    points.push(point);
                 }
             }
             if chart.style == ChartStyle::Lines {
@@ -131,7 +131,7 @@ impl<'a> Panel<'a> {
                 series.points = thinned(&series.points);
             }
         }
-        add_reading_notes(chart, has_several_seeds);
+        add_reading_notes(chart, has_several_seeds.then_some(spread));
     }
 }
 
@@ -144,7 +144,7 @@ fn replace_categories_by_ranks(chart: &mut Chart) {
         for (rank, point) in (1..).zip(&mut series.points) {
             point.label = categories[point.x as usize].clone();
             point.x = f64::from(rank);
-            point.interval = None;
+            (point.interval, point.deviation) = (None, None);
         }
     }
     chart.style = ChartStyle::Curve;
@@ -158,15 +158,22 @@ fn thinned(points: &[Point]) -> Vec<Point> {
     others.iter().step_by(step).chain([last]).cloned().collect()
 }
 
-/// Says what the whiskers mean, and where a logarithmic axis puts zero.
-fn add_reading_notes(chart: &mut Chart, has_several_seeds: bool) {
-    if chart.points().any(|point| point.interval.is_some()) {
-        let note = if has_several_seeds {
-            "Whiskers are 95% intervals over seeds."
-        } else {
-            "Whiskers are 95% intervals over the test samples, or for queries the users."
-        };
-        chart.notes.push(note.to_owned());
+/// Says what the whiskers mean, and which points are drawn at an edge. `seed_spread` is `None` if
+/// there is only one seed.
+fn add_reading_notes(chart: &mut Chart, seed_spread: Option<Spread>) {
+    if chart.points().any(|point| point.whisker().is_some()) {
+        chart
+            .notes
+            .push(seed_spread.map_or(SAMPLE_WHISKERS_NOTE.to_owned(), Spread::whiskers_note));
+    }
+    let is_outside = |axis: &ChartAxis, value: f64| {
+        axis.range.is_some_and(|[low, high]| !(low..=high).contains(&value))
+    };
+    let is_clamped = |point: &Point| {
+        is_outside(&chart.y, point.y) || (!chart.is_categorical() && is_outside(&chart.x, point.x))
+    };
+    if chart.points().any(is_clamped) {
+        chart.notes.push("Points beyond the axes are drawn at their edge.".to_owned());
     }
     let is_off_scale =
         |point: &Point| (chart.x.is_log && point.x <= 0.0) || (chart.y.is_log && point.y <= 0.0);

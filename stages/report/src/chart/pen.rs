@@ -8,29 +8,55 @@ use plotters::coord::Shift;
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
-use super::model::MAX_SERIES;
+use super::model::{EASY_SERIES, MAX_SERIES};
 
 /// Okabe and Ito's palette, which colour-blind readers can tell apart, with grey in place of its
 /// faint yellow.
-const COLOURS: [u32; MAX_SERIES] =
+const COLOURS: [u32; EASY_SERIES] =
     [0x0072b2, 0xd55e00, 0x009e73, 0x000000, 0xcc79a7, 0xe69f00, 0x56b4e9, 0x777777];
 
-/// A regular polygon that marks a point.
+/// A regular polygon or a star that marks a point.
+#[derive(Clone, Copy)]
 struct Marker {
     corners: u32,
     /// The angle of the first corner, as a fraction of a full turn.
     rotation: f64,
     radius: f64,
+    /// Whether every other corner is drawn in towards the middle.
+    is_star: bool,
 }
 
-/// A disc, a square, a triangle and a diamond. The first four series have them filled, and the next
-/// four hollow.
-const MARKERS: [Marker; 4] = [
-    Marker { corners: 12, rotation: 0.0, radius: 6.0 },
-    Marker { corners: 4, rotation: 0.125, radius: 8.0 },
-    Marker { corners: 3, rotation: 0.75, radius: 8.0 },
-    Marker { corners: 4, rotation: 0.0, radius: 8.0 },
+impl Marker {
+    const fn polygon(corners: u32, rotation: f64, radius: f64) -> Self {
+        Self { corners, rotation, radius, is_star: false }
+    }
+
+    const fn star(points: u32, rotation: f64) -> Self {
+        Self { corners: 2 * points, rotation, radius: 10.0, is_star: true }
+    }
+}
+
+/// The shapes come in sets of four. Four series have a set filled, and the next four hollow.
+const SHAPES_IN_A_SET: usize = 4;
+
+/// The first set is a disc, a square, a triangle and a diamond.
+const MARKERS: [Marker; MAX_SERIES / 2] = [
+    Marker::polygon(12, 0.0, 6.0),
+    Marker::polygon(4, 0.125, 8.0),
+    Marker::polygon(3, 0.75, 8.0),
+    Marker::polygon(4, 0.0, 8.0),
+    Marker::polygon(3, 0.25, 8.0),
+    Marker::polygon(5, 0.75, 8.0),
+    Marker::polygon(3, 0.0, 8.0),
+    Marker::polygon(3, 0.5, 8.0),
+    Marker::star(4, 0.0),
+    Marker::star(4, 0.125),
+    Marker::star(3, 0.75),
+    Marker::star(6, 0.75),
 ];
+
+/// The share of a star's radius at which its inner corners lie.
+const STAR_INNER_SHARE: f64 = 0.4;
 
 const STROKE_WIDTH: u32 = 2;
 const DASH_LENGTH: i32 = 8;
@@ -52,19 +78,22 @@ pub struct Pen {
 
 impl Pen {
     pub fn style(self) -> ShapeStyle {
-        let [_, red, green, blue] = COLOURS[self.series_index].to_be_bytes();
+        let [_, red, green, blue] = COLOURS[self.series_index % EASY_SERIES].to_be_bytes();
         RGBColor(red, green, blue).stroke_width(STROKE_WIDTH)
     }
 
     pub fn draw_marker(self, canvas: &Canvas, (x, y): Pixel) -> Result<()> {
-        let Marker { corners, rotation, radius } = MARKERS[self.series_index % MARKERS.len()];
+        let (set, in_set) = (self.series_index / EASY_SERIES, self.series_index % EASY_SERIES);
+        let shape = set * SHAPES_IN_A_SET + in_set % SHAPES_IN_A_SET;
+        let Marker { corners, rotation, radius, is_star } = MARKERS[shape];
         let corner_at = |index: u32| {
+            let radius = if is_star && index % 2 == 1 { STAR_INNER_SHARE * radius } else { radius };
             let (sin, cos) = ((f64::from(index) / f64::from(corners) + rotation) * TAU).sin_cos();
             (x + (radius * cos).round() as i32, y + (radius * sin).round() as i32)
         };
         // The outline goes on to the second corner again, so that the first is joined like others.
         let outline = (0..corners + 2).map(corner_at).collect_vec();
-        let fill = if self.series_index < MARKERS.len() { self.style() } else { WHITE.into() };
+        let fill = if in_set < SHAPES_IN_A_SET { self.style() } else { WHITE.into() };
         canvas.draw(&Polygon::new(outline.clone(), fill))?;
         canvas.draw(&PathElement::new(outline, self.style()))?;
         Ok(())

@@ -1,25 +1,31 @@
 //! The standard figures, which a report draws without being asked.
 //!
 //! Each is an ordinary [`Plot`]. All are tried, and one whose names do not fit the results is left
-//! out silently.
+//! out silently. So is one that would make too many figures: it never shows only some series.
 
 use indexmap::{IndexMap, IndexSet};
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 use pipe_data::Unit;
 use pipe_engine::SEED;
 
 use super::build::build_charts;
 use super::leakage::leakage_charts;
-use super::model::{Chart, ChartStyle, MAX_SERIES};
+use super::model::{Chart, ChartStyle, EASY_SERIES, Section};
 use super::plot::Plot;
 use crate::frame::Record;
+use crate::glossary::OVERHEADS;
 use crate::node::{NodeResults, Sweeps, is_name};
+use crate::style::Style;
+use crate::table::ATTACK;
 
-/// The most nodes, not counting seeds, whose detail tables one plot draws.
-const MAX_NODES: usize = 3 * MAX_SERIES;
+/// The most figures that one standard plot makes.
+const MAX_FIGURES: usize = 12;
 
-/// The same limit for a ranking, which takes a figure for each node.
+/// The most nodes, not counting seeds, that get a ranking each. Of more, only the first gets one.
 const MAX_RANKED_NODES: usize = 3;
+
+/// The most points of a standard figure that are labelled.
+const MAX_LABELLED_POINTS: usize = 12;
 
 /// The number of bars in a ranking.
 const RANKING_LENGTH: usize = 10;
@@ -31,17 +37,28 @@ const LOG_AXIS_RATIO: f64 = 20.0;
 const SUCCESS_METRICS: [&str; 4] = ["multi_tpr", "accuracy", "mean_tpr", "map_at_k"];
 
 /// Returns the standard charts that fit the results of `nodes`.
-pub fn pick_charts(nodes: &[NodeResults], sweeps: &Sweeps) -> Vec<Chart> {
+pub fn pick_charts(nodes: &[NodeResults], sweeps: &Sweeps, style: &Style) -> Vec<Chart> {
     let all_nodes = nodes.iter().collect_vec();
+    let charts_of = |plot: &Plot| {
+        let charts =
+            plot.frame(&all_nodes, sweeps).and_then(|frame| build_charts(plot, frame, style));
+        charts.ok().filter(|charts| charts.len() <= MAX_FIGURES).unwrap_or_default()
+    };
     let mut charts = Vec::new();
-    for plot in chain(headline_plots(nodes), overhead_plots(nodes)) {
-        if let Ok(frame) = plot.frame(&all_nodes, sweeps) {
-            charts.extend(build_charts(&plot, frame).unwrap_or_default());
+    // The first plot of each list is a main one, if it makes a single figure.
+    for plots in [overhead_plots(nodes), headline_plots(nodes)] {
+        for (position, plot) in plots.iter().enumerate() {
+            let mut drawn = charts_of(plot);
+            if let [only] = &mut drawn[..] {
+                only.is_main = position == 0;
+                only.has_point_labels &= only.points().count() <= MAX_LABELLED_POINTS;
+            }
+            charts.extend(drawn);
         }
     }
-    charts.extend(leakage_charts(nodes, sweeps));
+    charts.extend(leakage_charts(nodes, sweeps, style));
     for detail_plot in detail_plots() {
-        charts.extend(detail_plot.charts(nodes, sweeps));
+        charts.extend(detail_plot.charts(nodes, sweeps, style));
     }
     charts
 }
@@ -102,23 +119,58 @@ fn plots_of_rate(rate: &str, nodes: &[NodeResults]) -> Vec<Plot> {
     plots
 }
 
-/// Plots the attacks' success against the defenses' data overhead and time overhead, with a series
-/// for each defense.
+/// Plots the attacks' success against each of the defenses' overheads, with a series for each
+/// defense and a point for each of its settings. If there are several attacks, the first plot shows
+/// only the strongest.
 fn overhead_plots(nodes: &[NodeResults]) -> Vec<Plot> {
-    let overheads = nodes.iter().filter(|node| node.metric("data_overhead").is_some());
-    let axes = overheads.flat_map(|node| node.labels.keys());
-    let defense_axes = axes.filter(|&axis| axis != SEED).unique().cloned().collect_vec();
-    let is_measured = |name: &&str| nodes.iter().any(|node| node.metric(name).is_some());
+    let measuring =
+        |name: &'static str| nodes.iter().filter(move |node| node.metric(name).is_some());
+    let is_measured = |name: &&'static str| measuring(name).next().is_some();
     let Some(success) = SUCCESS_METRICS.into_iter().find(is_measured) else { return Vec::new() };
-    if defense_axes.is_empty() {
+    let costs = OVERHEADS.into_iter().filter(is_measured).collect_vec();
+    let Some(&first_cost) = costs.first() else { return Vec::new() };
+
+    let labels_of = |name| {
+        let labels = measuring(name).flat_map(|node| &node.labels);
+        labels.filter(|&(axis, _)| axis != SEED).collect_vec()
+    };
+    let defense_labels = labels_of(first_cost);
+    if defense_labels.is_empty() {
         return Vec::new();
     }
+    let is_setting =
+        |axis: &String| defense_labels.iter().any(|&(of, label)| of == axis && !is_name(label));
+    let defense_axes = defense_labels.iter().map(|&(axis, _)| axis).unique().collect_vec();
+    let series = defense_axes.iter().filter(|axis| !is_setting(axis)).map(|&axis| axis.clone());
+    let series = series.collect_vec();
+    let attack_axes = (labels_of(success).into_iter())
+        .filter(|&(axis, label)| is_name(label) && !defense_axes.contains(&axis))
+        .unique()
+        .map(|(axis, _)| axis)
+        .duplicates()
+        .collect_vec();
+    let attack_axis = attack_axes.iter().find(|&&axis| axis == ATTACK).or(attack_axes.first());
+    let has_settings = series.len() < defense_axes.len();
+
+    let against = |cost: &str| Plot { series: series.clone(), ..plot_of(success, &[cost]) };
+    // With one point for each setting, a line can join a defense's settings.
+    let as_trade_off = |plot: Plot| Plot {
+        style: has_settings.then_some(ChartStyle::Lines),
+        point_labels: Some(true),
+        ..plot
+    };
     let mut plots = Vec::new();
-    for cost in ["data", "time"] {
-        let x = format!("{cost}_overhead");
-        let plot = Plot { series: defense_axes.clone(), ..plot_of(success, &[&x]) };
-        let title = format!("Each attack's success against each defense's {cost} overhead");
-        plots.push(titled(&format!("{cost}-overhead"), &title, plot));
+    if let Some(&axis) = attack_axis {
+        let mut plot = as_trade_off(against(first_cost));
+        plot.view.highest = Some(axis.clone());
+        let title = "What each defense costs, and how well the strongest attack does against it";
+        plots.push(titled("trade-off", title, plot));
+    }
+    for cost in costs {
+        let plot = if attack_axis.is_some() { against(cost) } else { as_trade_off(against(cost)) };
+        let cost_in_words = cost.replace('_', " ");
+        let title = format!("Each attack's success against each defense's {cost_in_words}");
+        plots.push(titled(cost, &title, plot));
     }
     plots
 }
@@ -127,8 +179,9 @@ fn overhead_plots(nodes: &[NodeResults]) -> Vec<Plot> {
 struct DetailPlot {
     detail: &'static str,
     plot: Plot,
-    /// The most nodes, not counting seeds, to draw.
-    max_nodes: usize,
+    section: Section,
+    /// The most nodes, not counting seeds, that get a ranking each. Other plots draw all or none.
+    max_ranked_nodes: Option<usize>,
     /// Whether each node gets a figure, and not a series in a common one.
     panel_per_node: bool,
     /// Whether to draw the rows of all the split's problems, and not only the first problem's.
@@ -181,7 +234,7 @@ fn detail_plots() -> Vec<DetailPlot> {
             .ranked(),
         // Each user has a panel already, and may be a problem of the split.
         DetailPlot {
-            max_nodes: 1,
+            max_ranked_nodes: Some(1),
             all_problems: true,
             ..from("words", titled("words", "The heaviest words", words)).ranked()
         },
@@ -202,10 +255,18 @@ fn is_misclassification(row: &Record) -> bool {
 impl DetailPlot {
     fn new(detail: &'static str, mut plot: Plot) -> Self {
         plot.view.from = Some(detail.to_owned());
+        let section = match detail {
+            "curve" => Section::Thresholds,
+            "trace" => Section::Traces,
+            "importances" | "words" | "training" => Section::Models,
+            "histograms" | "stems" => Section::Log,
+            _ => Section::Classes,
+        };
         Self {
             detail,
             plot,
-            max_nodes: MAX_NODES,
+            section,
+            max_ranked_nodes: None,
             panel_per_node: false,
             all_problems: false,
             keep_row: |_| true,
@@ -217,11 +278,19 @@ impl DetailPlot {
     fn ranked(mut self) -> Self {
         self.plot.view.sort = self.plot.y.first().cloned();
         self.plot.view.top = Some(RANKING_LENGTH);
-        Self { max_nodes: MAX_RANKED_NODES, panel_per_node: true, ..self }
+        Self { max_ranked_nodes: Some(MAX_RANKED_NODES), panel_per_node: true, ..self }
     }
 
-    fn charts(mut self, nodes: &[NodeResults], sweeps: &Sweeps) -> Vec<Chart> {
-        let (nodes, omits_nodes) = self.choose_nodes(nodes);
+    fn charts(mut self, nodes: &[NodeResults], sweeps: &Sweeps, style: &Style) -> Vec<Chart> {
+        let mut groups = self.nodes_over_seeds(nodes);
+        let omits_nodes = self.max_ranked_nodes.is_some_and(|most| groups.len() > most);
+        if omits_nodes {
+            groups.truncate(1);
+        }
+        if groups.len() > MAX_FIGURES * EASY_SERIES {
+            return Vec::new();
+        }
+        let nodes = groups.concat();
         if self.panel_per_node {
             let axes = nodes.iter().flat_map(|node| node.labels.keys());
             self.plot.panels.splice(..0, axes.filter(|&axis| axis != SEED).unique().cloned());
@@ -235,39 +304,45 @@ impl DetailPlot {
         let omits_problems = frame.records.len() < row_count;
         frame.records.retain(self.keep_row);
 
-        let mut charts = build_charts(&self.plot, frame).unwrap_or_default();
+        let mut charts = build_charts(&self.plot, frame, style).unwrap_or_default();
+        // Each figure of a ranking names its node or user, and stands without the others.
+        if self.max_ranked_nodes.is_some() {
+            charts.truncate(MAX_FIGURES);
+        } else if charts.len() > MAX_FIGURES {
+            return Vec::new();
+        }
         // A single bar compares nothing.
         charts.retain(|chart| chart.categories.len() != 1);
         for chart in &mut charts {
+            chart.section = self.section;
             if omits_problems {
-                chart.notes.push("The split's first problem only.".to_owned());
+                chart.notes.push(
+                    "Only the first fold, or for queries the first model, is shown.".to_owned(),
+                );
             }
             if omits_nodes {
-                chart.notes.push(format!("The other nodes are in {}.csv.", self.detail));
+                chart.notes.push(format!("The other models' rankings are in {}.csv.", self.detail));
             }
         }
         charts
     }
 
-    /// Returns the nodes to draw, and whether `max_nodes` leaves any out.
-    fn choose_nodes<'a>(&self, nodes: &'a [NodeResults]) -> (Vec<&'a NodeResults>, bool) {
-        let mut chosen = Vec::<&NodeResults>::new();
-        let mut omits_nodes = false;
-        // Nodes that differ only in their seed count as one.
-        let mut seed_groups = IndexSet::new();
+    /// Returns the nodes that have the detail table, with those that differ only in their seed
+    /// together.
+    fn nodes_over_seeds<'a>(&self, nodes: &'a [NodeResults]) -> Vec<Vec<&'a NodeResults>> {
+        let mut groups = IndexMap::<_, Vec<&NodeResults>>::new();
         for node in nodes.iter().filter(|node| node.metrics.details.contains_key(self.detail)) {
-            if chosen.iter().any(|earlier| repeats_detail(earlier, node, self.detail)) {
-                continue;
+            // Past the limit nothing is drawn, and comparing all pairs would be slow.
+            if groups.len() > MAX_FIGURES * EASY_SERIES {
+                break;
             }
-            let labels = node.labels.iter().filter(|&(axis, _)| axis != SEED).collect_vec();
-            let (group_index, _) = seed_groups.insert_full((node.stage_index, labels));
-            if group_index < self.max_nodes {
-                chosen.push(node);
-            } else {
-                omits_nodes = true;
+            if !groups.values().flatten().any(|earlier| repeats_detail(earlier, node, self.detail))
+            {
+                let labels = node.labels.iter().filter(|&(axis, _)| axis != SEED).collect_vec();
+                groups.entry((node.stage_index, labels)).or_default().push(node);
             }
         }
-        (chosen, omits_nodes)
+        groups.into_values().collect()
     }
 }
 

@@ -38,8 +38,11 @@ pub struct Tick {
 }
 
 impl Scale {
-    /// Returns a scale that has room for all of `values`.
+    /// Returns a scale with the axis's own range, or else with room for all of `values`.
     pub fn numeric(axis: &ChartAxis, mut values: Vec<f64>) -> Self {
+        if let Some([low, high]) = axis.range {
+            return Self::of_range(axis, low, high);
+        }
         let needs_zero_tick = axis.is_log && values.iter().any(|&value| value <= 0.0);
         if needs_zero_tick {
             values.retain(|&value| value > 0.0);
@@ -64,6 +67,23 @@ impl Scale {
             ticks.push(Tick { value, label: tick_label(value, axis.is_percent) });
         }
         Self { range, is_log: axis.is_log, ticks }
+    }
+
+    fn of_range(axis: &ChartAxis, low: f64, high: f64) -> Self {
+        let mut values = if axis.is_log {
+            log_range_and_ticks(low, high).1
+        } else {
+            // Rounding must not cost the ticks at the very ends.
+            let slack = 1e-9 * (high - low);
+            RangedCoordf64::from(low - slack..high + slack).key_points(MAX_TICKS)
+        };
+        values.retain(|&value| !axis.is_log || (low..=high).contains(&value));
+        let tick = |value| Tick { value, label: tick_label(value, axis.is_percent) };
+        Self {
+            range: low..high,
+            is_log: axis.is_log,
+            ticks: values.into_iter().map(tick).collect(),
+        }
     }
 
     /// Returns a vertical scale with the categories `names` at 0, 1, 2 and so on, from the top.

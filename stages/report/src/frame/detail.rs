@@ -63,6 +63,7 @@ impl<'a> DetailRow<'a> {
         let Some(rate) = RateColumn::find(column) else {
             let unit = Unit::Count;
             return Measurement {
+                name: column,
                 label: column,
                 value,
                 unit,
@@ -73,7 +74,8 @@ impl<'a> DetailRow<'a> {
         };
         let counts = self.counts(rate);
         let uncertainty = self.uncertainty(column, counts);
-        Measurement { label: rate.heading, value, unit: Unit::Fraction, counts, uncertainty, node }
+        let (label, unit) = (rate.heading, Unit::Fraction);
+        Measurement { name: column, label, value, unit, counts, uncertainty, node }
     }
 
     fn counts(&self, rate: &RateColumn) -> Option<Counts> {

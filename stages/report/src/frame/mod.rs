@@ -166,6 +166,7 @@ fn published_record<'a>(
                 .as_f64()
                 .with_context(|| format!("the published `{name}` is not a number"))?;
             let measurement = Measurement {
+                name,
                 label: template.label,
                 value: Some(value),
                 unit: template.unit,

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::format::format_number;
 use crate::measurement::Measurement;
-use crate::node::NodeResults;
+use crate::names::Names;
+use crate::node::{NodeResults, axis_of};
 
 /// The named fields of one node, of one row of a detail table, or of several nodes that were joined
 /// on the axes that they share.
@@ -36,6 +37,18 @@ impl<'a> Record<'a> {
         }
         let value = self.measurements.get(name)?.value?;
         Some(format_number(value).into())
+    }
+
+    /// Like [`Self::text`], but returns a label under its display name.
+    pub fn display_text(&self, name: &str, names: &Names) -> Option<String> {
+        let text = self.text(name)?;
+        let is_published = self.nodes().next().is_none();
+        let is_axis = self.nodes().any(|node| node.labels.contains_key(axis_of(name)));
+        Some(if is_axis || is_published {
+            names.label(name, &text)
+        } else {
+            names.group_label(name, &text)
+        })
     }
 
     /// Returns any field as a number, or `None` if the record lacks it or it is not a number.

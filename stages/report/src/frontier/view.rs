@@ -1,6 +1,6 @@
 //! A frontier together with the tests of its points, from which its tables and figures are made.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -8,6 +8,7 @@ use pipe_data::Metric;
 
 use super::model::{Candidate, Frontier, Objective, VALIDATION_PREFIX, Verdict};
 use crate::measurement::Replicates;
+use crate::names::Names;
 use crate::node::{Labels, NodeResults, Origin};
 use crate::seeds::SeedGroup;
 
@@ -28,7 +29,14 @@ pub struct FrontierView<'a> {
 pub struct Test<'a> {
     pub results: &'a Replicates<'a>,
     /// The labels that tell that attack from the others. It is empty if there are no others.
-    pub attack: String,
+    attack: Labels,
+}
+
+impl Test<'_> {
+    /// The display name of the attack.
+    pub fn attack_name(&self, names: &Names) -> String {
+        self.attack.iter().map(|(axis, label)| names.label(axis, label)).join(" ")
+    }
 }
 
 impl<'a> FrontierView<'a> {
@@ -102,6 +110,25 @@ impl<'a> FrontierView<'a> {
         groups
     }
 
+    /// The members of each of [`Self::groups`] that is not a baseline.
+    pub fn searched_groups(&self) -> Vec<Vec<usize>> {
+        self.groups().into_values().filter(|members| !self.is_baseline(members)).collect()
+    }
+
+    /// The one of a frontier's `members` that is within `budget` and best on the validation rows.
+    pub fn best_within(&self, budget: &BTreeMap<String, f64>, members: &[usize]) -> Option<usize> {
+        let candidates = &self.frontier.candidates;
+        let fits = |&position: &usize| {
+            let candidate = &candidates[position];
+            let is_within = |(cost, &limit): (&String, &f64)| {
+                candidate.value(cost).is_some_and(|value| value <= limit)
+            };
+            candidate.verdict == Verdict::Unbeaten && budget.iter().all(is_within)
+        };
+        let loss = |&position: &usize| self.success.loss(&candidates[position]);
+        members.iter().copied().filter(fits).min_by(|a, b| loss(a).total_cmp(&loss(b)))
+    }
+
     /// Whether a group is one point that costs nothing, as the undefended traces are.
     pub fn is_baseline(&self, members: &[usize]) -> bool {
         let &[only] = members else { return false };
@@ -158,9 +185,8 @@ fn strongest_test<'a>(
                 .all(|(axis, label)| labels.get(axis).is_none_or(|at| at == label));
         if is_at_point && results.estimate().mean > highest {
             highest = results.estimate().mean;
-            let is_further =
-                |axis: &&String| !point.contains_key(*axis) && !of_frontier.contains_key(*axis);
-            let attack = labels.keys().filter(is_further).map(|axis| &labels[axis]).join(" ");
+            let mut attack = labels.clone();
+            attack.retain(|axis, _| !point.contains_key(axis) && !of_frontier.contains_key(axis));
             strongest = Some(Test { results, attack });
         }
     }

@@ -83,19 +83,21 @@ fn intervals(nodes: &[NodeResults]) -> CsvFile<'_> {
     CsvFile { columns: vec!["metric", "value", "hits", "total", "low", "high", "samples"], rows }
 }
 
-/// Lists the mean of each metric over the seeds.
+/// Lists the mean of each metric over the seeds, with its interval and standard deviation.
 fn means<'a>(groups: &'a [SeedGroup]) -> CsvFile<'a> {
     let mut rows = Vec::new();
     for group in groups.iter().filter(|group| group.has_seeds) {
         for (metric, replicates) in &group.metrics {
+            let estimate = replicates.estimate();
             rows.push(CsvRow {
                 stage_index: group.stage_index,
                 labels: Cow::Borrowed(&group.labels),
-                fields: estimate_fields(metric, &replicates.estimate()),
+                fields: [estimate_fields(metric, &estimate), vec![json!(estimate.deviation)]]
+                    .concat(),
             });
         }
     }
-    CsvFile { columns: ESTIMATE_COLUMNS.into(), rows }
+    CsvFile { columns: chain(ESTIMATE_COLUMNS, ["sd"]).collect(), rows }
 }
 
 /// Lists the mean paired difference in each metric between each two labels of an axis. A row has

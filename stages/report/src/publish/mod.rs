@@ -5,13 +5,15 @@
 
 mod csv_files;
 mod destination;
-mod exhibits;
+mod figure_files;
 mod files;
 mod graph;
+mod markup;
 mod page;
 mod publication;
 mod remarks;
 mod results;
+mod table_files;
 mod times;
 
 pub use destination::Destination;

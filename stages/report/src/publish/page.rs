@@ -1,4 +1,9 @@
 //! `report.html`: the variables that its template needs.
+//!
+//! The page opens with the headline table and a few main figures. All else is in sections below a
+//! table of contents.
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
@@ -7,17 +12,18 @@ use minijinja::{Environment, Value, context};
 use pipe_engine::{Plan, RunRecord, Stage};
 use serde::Serialize;
 
-use super::exhibits::table_context;
+use super::figure_files::{Drawing, Figure};
 use super::files::Files;
 use super::graph::stage_graph_svg;
 use super::remarks::Remark;
 use super::results::NamedResults;
-use crate::chart::Chart;
+use super::table_files::{EM_RULER, StyledTable, section_context};
+use crate::chart::Section;
 use crate::glossary;
-use crate::measurement::{Measurement, Replicates};
+use crate::measurement::Measurement;
 use crate::stage::Report;
-use crate::table::ResultTable;
-use crate::trade_off::TradeOff;
+use crate::style::Style;
+use crate::table::{ResultTable, single_value_text};
 
 /// The most nodes, and the most rows of a table, that the page lists. Other files have them all.
 const MAX_ROWS: usize = 1000;
@@ -25,14 +31,23 @@ const MAX_ROWS: usize = 1000;
 /// The most values that the page lists of a swept parameter.
 const MAX_PARAMETER_VALUES: usize = 12;
 
+/// The most figures that the page opens with.
+const MAX_MAIN_FIGURES: usize = 3;
+
+/// The room for a table on a laptop and on a phone, as [`EM_RULER`] measures it. A screen's font is
+/// wider than the ruler's.
+const LAPTOP_EMS: f64 = 66.0;
+const PHONE_EMS: f64 = 23.0;
+
 /// All that the page shows.
 pub struct Page<'a> {
     pub plan: &'a Plan,
     pub record: &'a RunRecord,
     pub results: &'a NamedResults<'a>,
-    pub tables: &'a [ResultTable],
-    pub charts: &'a [Chart],
-    pub trade_offs: &'a [TradeOff],
+    pub tables: &'a [StyledTable],
+    pub figures: &'a [Figure],
+    /// The warning that each figure of synthetic data has.
+    pub stamp: Option<&'a str>,
     pub remarks: &'a [Remark],
     /// The run's other files, from which the page embeds the charts' SVG.
     pub files: &'a Files,
@@ -51,11 +66,13 @@ impl Page<'_> {
     pub fn render(&self) -> Result<String> {
         let record = self.record;
         let data_sources = record.nodes.iter().filter(|node| node.inputs.is_empty());
+        let (main_figures, figure_sections) = self.figures()?;
         let variables = context! {
             title => record.title.as_ref().unwrap_or(&record.name),
-            tables => self.tables.iter().map(|table| table_context(table, None)).collect_vec(),
+            tables => self.tables.iter().map(|styled| table_context(&styled.table)).collect_vec(),
             remarks => self.remarks,
-            charts => self.figures(),
+            main_figures,
+            figure_sections,
             command => record.command_line(),
             id => record.id,
             pipe => record.pipe,
@@ -75,21 +92,35 @@ impl Page<'_> {
         Ok(Environment::new().render_named_str("report.html", template, variables)?)
     }
 
-    fn figures(&self) -> Vec<Value> {
-        let figure = |name: &str, title: &str, notes: &[String], is_wide: bool| {
-            let svg = String::from_utf8_lossy(&self.files[&format!("{name}.svg")]);
-            // The plotting library has escaped the text within the SVG.
-            let svg = Value::from_safe_string(svg.into_owned());
-            context! { svg, name, title, notes, is_wide }
-        };
-        let mut figures = Vec::new();
-        for TradeOff { name, title, notes, costs, .. } in self.trade_offs {
-            figures.push(figure(name, title, notes, costs.len() > 1));
+    /// Returns the figures that the page opens with, and the sections that hold the others.
+    fn figures(&self) -> Result<(Vec<Value>, Vec<Value>)> {
+        let mut main_figures = Vec::new();
+        let mut sections = BTreeMap::<Section, Vec<Value>>::new();
+        for (position, figure) in self.figures.iter().enumerate() {
+            let is_main = match &figure.drawing {
+                Drawing::Chart(chart) => chart.is_main,
+                Drawing::TradeOff(_) => position == 0,
+            };
+            if is_main && main_figures.len() < MAX_MAIN_FIGURES {
+                main_figures.push(self.figure_context(figure)?);
+            } else {
+                sections.entry(figure.section()).or_default().push(self.figure_context(figure)?);
+            }
         }
-        for Chart { name, title, notes, .. } in self.charts {
-            figures.push(figure(name, title, notes, false));
-        }
-        figures
+        let sections = sections.into_iter().map(|(section, figures)| {
+            context! { id => section, heading => section.heading(), figures }
+        });
+        Ok((main_figures, sections.collect()))
+    }
+
+    fn figure_context(&self, figure: &Figure) -> Result<Value> {
+        let (name, (title, notes)) = (figure.name(), figure.title_and_notes());
+        let svg = String::from_utf8_lossy(&self.files[&format!("{name}.svg")]);
+        // The plotting library has escaped the text within each SVG.
+        let svg = Value::from_safe_string(svg.into_owned());
+        let panels = figure.separate_panels(self.stamp)?.into_iter().map(Value::from_safe_string);
+        let (panels, is_wide) = (panels.collect_vec(), figure.is_wide());
+        Ok(context! { svg, panels, name, title, notes, is_wide })
     }
 
     /// Lists each parameter that is not at its default, with the values that it has.
@@ -128,20 +159,36 @@ impl Page<'_> {
 
     /// Lists every metric of every node, with its counts and its interval.
     fn all_metrics(&self) -> Vec<Value> {
-        let mut nodes = Vec::new();
+        let (style, mut nodes) = (Style::default(), Vec::new());
         for node in self.results.nodes.iter().take(MAX_ROWS) {
             let mut metrics = Vec::new();
             for metric in &node.metrics.metrics {
-                // Without its node, the value shows its counts and not the number of its seeds.
+                // Without its node, the value has no mark for a solver that did not converge.
                 let measurement =
                     Measurement { node: None, ..Measurement::of_metric(metric, node) };
-                let single = Replicates { measurements: vec![measurement] };
-                let (cell, interval) = (single.cell_text(true), single.interval());
+                let cell = single_value_text(measurement, &style);
+                let interval = measurement.uncertainty.and_then(|uncertainty| uncertainty.interval);
                 metrics.push(context! { label => metric.label, cell, interval });
             }
             let stage = self.results.stage_of(node);
             nodes.push(context! { stage, axes => node.labels, metrics });
         }
         nodes
+    }
+}
+
+/// Returns a table as it is arranged for a laptop, and for a phone if that differs.
+fn table_context(table: &ResultTable) -> Value {
+    let mut shown = table.clone();
+    shown.rows.truncate(MAX_ROWS);
+    let [wide, narrow] = [LAPTOP_EMS, PHONE_EMS]
+        .map(|width| shown.arranged(&EM_RULER, width).iter().map(section_context).collect_vec());
+    context! {
+        name => table.name,
+        title => table.title,
+        row_count => table.rows.len(),
+        notes => table.caption_notes(),
+        narrow => (narrow != wide).then_some(narrow),
+        wide,
     }
 }

@@ -3,24 +3,28 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 use pipe_data::Metrics;
 use pipe_engine::{Artifact, NodeId, Outcomes, Plan, RunRecord, Store, outside_the_cache};
+use rayon::prelude::*;
 
+use super::csv_files;
 use super::destination::{Destination, HistoryLink, replace_files};
+use super::figure_files::{Drawing, Figure};
 use super::files::{Files, digests};
+use super::markup::slug;
 use super::page::Page;
 use super::remarks::{Remark, all_remarks};
 use super::results::{NamedResults, gathered_nodes, open_output, read_metrics, stage_names};
+use super::table_files::StyledTable;
 use super::times::training_times;
-use super::{csv_files, exhibits};
-use crate::chart::Chart;
+use crate::chart::Paper;
 use crate::contents::ReportContents;
 use crate::node::Origin;
 use crate::table::{ResultTable, headline_table};
-use crate::trade_off::TradeOff;
 
 /// The warning that goes into each table and figure of simulated data, since any of them may be
 /// pasted somewhere without the rest of the report.
@@ -38,9 +42,8 @@ pub struct Publication<'a> {
     metrics_stages: Vec<Vec<NodeId>>,
     /// The results of those of them that finished.
     results: NamedResults<'a>,
-    tables: Vec<ResultTable>,
-    charts: Vec<Chart>,
-    trade_offs: Vec<TradeOff>,
+    tables: Vec<StyledTable>,
+    figures: Vec<Figure>,
     remarks: Vec<Remark>,
     has_training_times: bool,
     /// The files are made on first use, because a run that changes nothing does not need them.
@@ -68,15 +71,16 @@ impl<'a> Publication<'a> {
         let reports = gather_reports(&metrics_stages, plan, outcomes)?;
         let has_training_times = reports.iter().any(|report| report.contents.training_times);
 
-        let (mut tables, mut charts, mut notes) = (Vec::new(), Vec::new(), Vec::new());
-        let mut trade_offs = Vec::new();
+        let (mut tables, mut figures, mut notes) = (Vec::new(), Vec::new(), Vec::new());
         let mut file_stems = FileStems::default();
         let has_several_reports = reports.len() > 1;
         for GatheredReport { name, inputs, mut contents } in reports {
             let report_name = if has_several_reports { name.as_str() } else { "" };
             let stage_names = stage_names(inputs, plan);
+            let style = &contents.style;
+            let paper = Arc::new(Paper::new(style, contents.font)?);
             if contents.training_times {
-                let mut times = headline_table(&training_times(inputs, plan, outcomes));
+                let mut times = headline_table(&training_times(inputs, plan, outcomes), style);
                 times.name = "times".to_owned();
                 times.title = "Training times".to_owned();
                 // It follows the headline table.
@@ -84,19 +88,19 @@ impl<'a> Publication<'a> {
             }
             for mut table in contents.tables {
                 if !table.rows.is_empty() && !table.columns.is_empty() {
-                    table.add_stage_names(&stage_names);
+                    table.add_stage_names(&stage_names, &style.names);
                     table.name = file_stems.reserve(&format!("table {report_name} {}", table.name));
-                    tables.push(table);
+                    tables.push(StyledTable { table, style: style.clone() });
                 }
             }
             for mut figure in contents.trade_offs {
                 figure.name = file_stems.reserve(&format!("figure {report_name} {}", figure.name));
-                trade_offs.push(figure);
+                figures.push(Figure { drawing: Drawing::TradeOff(figure), paper: paper.clone() });
             }
             for mut chart in contents.charts {
-                chart.add_stage_names(&stage_names);
+                chart.add_stage_names(&stage_names, &style.names);
                 chart.name = file_stems.reserve(&format!("figure {report_name} {}", chart.name));
-                charts.push(chart);
+                figures.push(Figure { drawing: Drawing::Chart(chart), paper: paper.clone() });
             }
             notes.extend(contents.notes);
         }
@@ -109,16 +113,15 @@ impl<'a> Publication<'a> {
             metrics_stages,
             results,
             tables,
-            charts,
-            trade_offs,
+            figures,
             has_training_times,
             files: OnceCell::new(),
         })
     }
 
     /// Returns the tables of all the run's reports.
-    pub fn tables(&self) -> &[ResultTable] {
-        &self.tables
+    pub fn tables(&self) -> impl Iterator<Item = &ResultTable> {
+        self.tables.iter().map(|styled| &styled.table)
     }
 
     /// Returns the warnings and notes that a reader of the tables must see.
@@ -167,15 +170,20 @@ impl<'a> Publication<'a> {
 
     /// Makes every file. The run's record comes last, since it lists the digests of the others.
     fn make_files(&self) -> Result<Files> {
-        let Self { plan, outcomes, results, tables, charts, trade_offs, remarks, .. } = self;
+        let Self { plan, outcomes, results, tables, figures, remarks, .. } = self;
         let stamp = results.are_synthetic().then_some(SYNTHETIC_STAMP);
-        let (csv_files, chart_files) =
-            rayon::join(|| csv_files::all(plan, results), || exhibits::chart_files(charts, stamp));
-        let mut files: Files = chain(csv_files?, chart_files?).collect();
-        files.extend(exhibits::trade_off_files(trade_offs, stamp)?);
-        let default_title = plan.title().unwrap_or(plan.experiment());
+        let experiment = plan.experiment();
+        let (csv_files, figure_files) = rayon::join(
+            || csv_files::all(plan, results),
+            || figures.par_iter().map(|figure| figure.files(stamp, experiment)).collect::<Vec<_>>(),
+        );
+        let mut files = csv_files?;
+        for of_figure in figure_files {
+            files.extend(of_figure?);
+        }
+        let default_title = plan.title().unwrap_or(experiment);
         for table in tables {
-            files.extend(exhibits::table_files(table, stamp, default_title)?);
+            files.extend(table.files(stamp, default_title, experiment)?);
         }
         if self.has_training_times {
             let nodes = training_times(&self.metrics_stages, plan, outcomes);
@@ -196,16 +204,8 @@ impl<'a> Publication<'a> {
                 _ => node.metrics.by_name(),
             };
         }
-        let page = Page {
-            plan,
-            record: &record,
-            results,
-            tables,
-            charts,
-            trade_offs,
-            remarks,
-            files: &files,
-        };
+        let page =
+            Page { plan, record: &record, results, tables, figures, stamp, remarks, files: &files };
         files.insert("report.html".to_owned(), page.render()?.into());
         record.files = digests(&files);
         files.insert(RunRecord::FILE.to_owned(), serde_json::to_vec_pretty(&record)?);
@@ -248,7 +248,7 @@ struct FileStems(HashSet<String>);
 impl FileStems {
     /// Returns an unused stem made from `words`, with a number at its end if it needs one.
     fn reserve(&mut self, words: &str) -> String {
-        let base = exhibits::slug(words);
+        let base = slug(words);
         let (mut stem, mut number) = (base.clone(), 1);
         while !self.0.insert(stem.clone()) {
             number += 1;

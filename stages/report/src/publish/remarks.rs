@@ -1,8 +1,8 @@
 //! The warnings and notes that are shown with a run's tables.
 //!
 //! A sweep can make hundreds of nodes say much the same thing, so their messages are merged in two
-//! steps. Equal messages from one stage become one. Then, if many notes of one stage differ only in
-//! their numbers, they become one note with ranges. Warnings are never merged in that second way.
+//! steps. Equal messages from one stage become one. Then the notes that differ only in
+//! their numbers become one note with ranges. Warnings are never merged in that second way.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -14,9 +14,6 @@ const SYNTHETIC: &str =
 const INCOMPLETE: &str = "Some nodes failed, so these results are incomplete.";
 const OLD_CODE: &str =
     "made by other code than this program's, and accepted with --accept-old-code";
-
-/// The most notes of one stage that are listed separately although only their numbers differ.
-const MAX_SIMILAR_NOTES: usize = 4;
 
 /// One paragraph below the headline table.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
@@ -53,11 +50,9 @@ pub fn all_remarks(
     }
     remarks.extend(report_notes.into_iter().map(Remark::note));
 
-    let mut messages = merge_similar_notes(node_messages(plan, outcomes));
-    // Warnings come after notes.
-    messages.sort_by_key(|message| message.is_warning);
-    for Message { is_warning, stage, text, nodes } in messages {
-        let source = describe_nodes(plan, stage, &nodes);
+    let messages = merge_similar_notes(node_messages(plan, outcomes), plan);
+    for Message { is_warning, text, nodes } in messages {
+        let source = describe_nodes(plan, &nodes);
         remarks.push(if is_warning {
             Remark::warning(format!("Warning from {source}: {text}."))
         } else {
@@ -67,16 +62,15 @@ pub fn all_remarks(
     remarks.into_iter().unique().collect()
 }
 
-/// A note or warning, and the nodes of one stage that gave it.
-struct Message<'a> {
+/// A note or warning, and the nodes that gave it.
+struct Message {
     is_warning: bool,
-    stage: &'a str,
     text: String,
     nodes: Vec<NodeId>,
 }
 
 /// Collects each stage's distinct messages, in the order of the plan.
-fn node_messages<'a>(plan: &'a Plan, outcomes: &Outcomes) -> Vec<Message<'a>> {
+fn node_messages(plan: &Plan, outcomes: &Outcomes) -> Vec<Message> {
     let mut nodes_by_message = IndexMap::<_, Vec<NodeId>>::new();
     for id in plan.ids() {
         let Some(finished) = outcomes[id].finished() else { continue };
@@ -93,48 +87,55 @@ fn node_messages<'a>(plan: &'a Plan, outcomes: &Outcomes) -> Vec<Message<'a>> {
             add(true, OLD_CODE);
         }
     }
-    let messages = nodes_by_message.into_iter().map(|((is_warning, stage, text), nodes)| Message {
-        is_warning,
-        stage,
-        text: text.to_owned(),
-        nodes,
+    let messages = nodes_by_message.into_iter().map(|((is_warning, _stage, text), nodes)| {
+        Message { is_warning, text: text.to_owned(), nodes }
     });
     messages.collect()
 }
 
-/// Brings together the messages of a stage that differ only in their numbers, and replaces many
-/// such notes by one.
-fn merge_similar_notes(messages: Vec<Message>) -> Vec<Message> {
-    let mut messages_by_pattern = IndexMap::<_, Vec<Message>>::new();
-    for message in messages {
-        // The pattern is the message's words, with `None` in place of each number.
-        let pattern = (message.text.split(' '))
+/// Replaces the notes that differ only in their numbers by one.
+fn merge_similar_notes(messages: Vec<Message>, plan: &Plan) -> Vec<Message> {
+    let (warnings, notes): (Vec<_>, Vec<_>) =
+        messages.into_iter().partition(|message| message.is_warning);
+    let mut notes_by_pattern = IndexMap::<_, Vec<Message>>::new();
+    for note in notes {
+        // The pattern is the note's words, with `None` in place of each number.
+        let pattern = (note.text.split(' '))
             .map(|word| parse_number(word).is_none().then(|| word.to_owned()))
             .collect_vec();
-        let key = (message.is_warning, message.stage, pattern);
-        messages_by_pattern.entry(key).or_default().push(message);
+        notes_by_pattern.entry(pattern).or_default().push(note);
     }
     let mut merged = Vec::new();
-    for ((is_warning, stage, _pattern), similar) in messages_by_pattern {
-        if is_warning || similar.len() <= MAX_SIMILAR_NOTES {
-            merged.extend(similar);
-            continue;
+    for similar in notes_by_pattern.into_values() {
+        let texts = similar.iter().map(|note| note.text.as_str()).collect_vec();
+        let mut text = with_ranges(&texts);
+        if !texts.iter().all_equal() {
+            let highest = &similar[position_of_highest(&texts)];
+            text += &format!(" (the most at {}; run.json has each)", plan.name(highest.nodes[0]));
         }
-        let texts = similar.iter().map(|message| message.text.as_str()).collect_vec();
-        let text = with_ranges(&texts) + "; run.json has each";
-        let nodes = similar.into_iter().flat_map(|message| message.nodes).collect();
-        merged.push(Message { is_warning, stage, text, nodes });
+        let nodes = similar.into_iter().flat_map(|note| note.nodes).collect();
+        merged.push(Message { is_warning: false, text, nodes });
     }
-    merged
+    // Warnings come after notes.
+    merged.into_iter().chain(warnings).collect()
 }
 
-/// Names one node, or several of a stage by the labels that they all have, as in
+/// Finds the text with the highest number among `texts` that differ only in their numbers. The last
+/// number counts first, since a note tends to end in its result.
+fn position_of_highest(texts: &[&str]) -> usize {
+    let numbers = |text: &str| text.rsplit(' ').filter_map(parse_number).collect_vec();
+    let by_numbers = |a: &Vec<f64>, b: &Vec<f64>| a.partial_cmp(b).expect("the numbers are finite");
+    texts.iter().map(|text| numbers(text)).position_max_by(by_numbers).unwrap_or(0)
+}
+
+/// Names one node, or several by their stages and the labels that they all have, as in
 /// `3 nodes of features with defense=tamaraw`.
-fn describe_nodes(plan: &Plan, stage: &str, nodes: &[NodeId]) -> String {
+fn describe_nodes(plan: &Plan, nodes: &[NodeId]) -> String {
     if let [only] = nodes {
         return plan.name(*only);
     }
-    let mut description = format!("{} nodes of {stage}", nodes.len());
+    let stages = nodes.iter().map(|&id| plan[id].stage()).unique().join(" and ");
+    let mut description = format!("{} nodes of {stages}", nodes.len());
     for (axis, label) in plan.labels(nodes[0]) {
         if nodes.iter().all(|&id| plan.labels(id).get(axis) == Some(&label)) {
             description += &format!(" with {axis}={label}");
@@ -145,7 +146,7 @@ fn describe_nodes(plan: &Plan, stage: &str, nodes: &[NodeId]) -> String {
 
 /// Reads a word that is a number or a percentage.
 fn parse_number(word: &str) -> Option<f64> {
-    let number: f64 = word.trim_end_matches('%').parse().ok()?;
+    let number: f64 = word.trim_end_matches([',', ';']).trim_end_matches('%').parse().ok()?;
     number.is_finite().then_some(number)
 }
 
@@ -158,7 +159,8 @@ fn with_ranges(texts: &[&str]) -> String {
         let variants = words_by_text.iter().map(|words| words[position]);
         let extremes = variants.minmax_by(|a, b| value_of(a).total_cmp(&value_of(b)));
         let (low, high) = extremes.into_option().expect("there is at least one text");
-        merged.push(if low == high { low.to_owned() } else { format!("{low} to {high}") });
+        let low_alone = low.trim_end_matches([',', ';']);
+        merged.push(if low == high { low.to_owned() } else { format!("{low_alone} to {high}") });
     }
     merged.join(" ")
 }

@@ -12,9 +12,7 @@
 //! axes go across as upper headings, and the metrics stand under each of those. A cell holds one
 //! measured value for each seed, and more is an error, so nothing else is averaged by accident.
 
-use std::collections::{BTreeMap, HashMap};
-
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use indexmap::{IndexMap, IndexSet};
@@ -23,10 +21,14 @@ use pipe_data::THRESHOLD;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::model::{ColumnHeading, ResultRow, ResultTable};
+use super::best::BestValues;
+use super::cells::CellWriter;
+use super::model::{Cell, ColumnHeading, ResultRow, ResultTable};
 use crate::frame::{Frame, Record, ViewOptions};
 use crate::measurement::{Measurement, Replicates};
+use crate::names::Names;
 use crate::node::{NodeResults, Sweeps, axis_of, is_name};
+use crate::style::Style;
 
 /// The keys of one entry of a report's `tables`.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -65,6 +67,8 @@ struct Pivot<'a> {
     columns: IndexSet<PivotColumn>,
     /// The rows, by their labels on [`TableLayout::down`].
     rows: IndexMap<Vec<String>, Cells<'a>>,
+    /// The display names of each row's labels.
+    shown_labels: HashMap<Vec<String>, Vec<String>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -80,8 +84,13 @@ type Cells<'a> = BTreeMap<usize, Replicates<'a>>;
 impl CustomTable {
     /// Makes the table from the results of `nodes`, or says why its names do not fit them.
     /// `sweeps` has the values of dotted names, such as `scale.per_site`.
-    pub fn build(&self, nodes: &[NodeResults], sweeps: &Sweeps) -> Result<ResultTable> {
-        let nodes = nodes.iter().collect_vec();
+    pub fn build(
+        &self,
+        all_nodes: &[NodeResults],
+        sweeps: &Sweeps,
+        style: &Style,
+    ) -> Result<ResultTable> {
+        let nodes = all_nodes.iter().collect_vec();
         let mut names = chain(&self.rows, &self.columns).map(String::as_str).collect_vec();
         let mut frame = Frame::new(&nodes, sweeps, &self.view, &names)?;
         // Rates mean little without the confidence threshold at which they were taken. Nodes
@@ -102,7 +111,7 @@ impl CustomTable {
         down.extend(frame.axes_to_add(&[row_names, &across].concat()));
         let layout = TableLayout { down, across, metrics };
 
-        let mut pivot = Pivot::new(&frame, &layout)?;
+        let mut pivot = Pivot::new(&frame, &layout, &style.names)?;
         // The total is taken before `top` drops any row.
         let total = self.total.then(|| pivot.total(frame.is_detail));
         if let Some(sort) = &self.view.sort {
@@ -111,7 +120,16 @@ impl CustomTable {
                 .sort_rows(metric_index.context("`sort` must be one of the metrics in `columns`")?);
         }
         self.keep_top_rows(&mut pivot)?;
-        Ok(self.format(pivot, total, &layout))
+
+        let mut shown = pivot.rows.values().flat_map(Cells::values).collect_vec();
+        // The rows of a detail table come from one node, and do not compete with one another.
+        let has_bold = style.bold && !frame.is_detail;
+        let across = layout.across.first().copied();
+        let best = BestValues::among(&shown, across, all_nodes, style).filter(|_| has_bold);
+        shown.extend(total.iter().flat_map(Cells::values));
+        let mut writer = CellWriter::new(shown, style);
+        (writer.best, writer.shows_counts) = (best, self.counts);
+        Ok(self.format(&pivot, total.as_ref(), &layout, &writer, &style.names))
     }
 
     /// Keeps the first `top` rows, or with `per` the first `top` for each of its labels.
@@ -135,30 +153,40 @@ impl CustomTable {
     }
 
     /// Puts the columns in order, and turns each cell into text.
-    fn format(&self, pivot: Pivot, total: Option<Cells>, layout: &TableLayout) -> ResultTable {
+    fn format<'a>(
+        &self,
+        pivot: &Pivot<'a>,
+        total: Option<&Cells<'a>>,
+        layout: &TableLayout,
+        writer: &CellWriter<'a>,
+        names: &Names,
+    ) -> ResultTable {
         let column_order = pivot.column_order();
-        let format_row = |labels: Vec<String>, cells: &Cells| {
-            let texts = column_order.iter().map(|column| match cells.get(column) {
-                Some(replicates) => replicates.cell_text(self.counts),
-                None => String::new(),
-            });
-            ResultRow { labels, cells: texts.collect() }
+        let format_cells = |cells: &Cells<'a>| {
+            let in_order = column_order.iter().map(|column| cells.get(column));
+            in_order
+                .map(|cell| cell.map(|cell| writer.write(cell)).unwrap_or_default())
+                .collect_vec()
         };
         let mut rows = Vec::new();
-        for (labels, cells) in pivot.rows {
-            rows.push(format_row(labels, &cells));
+        for (labels, cells) in &pivot.rows {
+            let labels = pivot.shown_labels[labels].clone();
+            rows.push(ResultRow { labels, cells: format_cells(cells) });
         }
         if let Some(cells) = total {
             let mut labels = vec!["Total".to_owned()];
             labels.resize(layout.down.len(), String::new());
-            rows.push(format_row(labels, &cells));
+            let cells = format_cells(cells).into_iter().map(|cell| Cell { is_best: false, ..cell });
+            rows.push(ResultRow { labels, cells: cells.collect() });
         }
         let default_name = layout.metrics.iter().filter(|&&name| name != THRESHOLD).join("-");
         let headings = column_order.iter().map(|&column| pivot.columns[column].heading.clone());
         ResultTable {
             name: self.view.name.clone().unwrap_or(default_name),
             title: self.view.title.clone().unwrap_or_default(),
-            axes: layout.down.iter().map(|&name| name.to_owned()).collect(),
+            axes: layout.down.iter().map(|name| names.heading(name)).collect(),
+            across: layout.across.iter().map(|name| names.heading(name)).join(", "),
+            notation: writer.notation(),
             columns: headings.collect(),
             rows,
         }
@@ -167,14 +195,19 @@ impl CustomTable {
 
 impl<'a> Pivot<'a> {
     /// Puts each measurement of `frame` into its cell.
-    fn new(frame: &Frame<'a>, layout: &TableLayout) -> Result<Self> {
+    fn new(frame: &Frame<'a>, layout: &TableLayout, names: &Names) -> Result<Self> {
         let mut pivot = Self::default();
         for record in &frame.records {
             let labels = layout.down.iter().map(|name| record.text(name).unwrap_or_default());
-            let cells = pivot.rows.entry(labels.map(String::from).collect()).or_default();
+            let labels = labels.map(String::from).collect_vec();
+            pivot.shown_labels.entry(labels.clone()).or_insert_with(|| {
+                let shown = layout.down.iter().map(|name| record.display_text(name, names));
+                shown.map(Option::unwrap_or_default).collect()
+            });
+            let cells = pivot.rows.entry(labels).or_default();
             for (metric_index, metric) in layout.metrics.iter().enumerate() {
                 let Some(&measurement) = record.measurements.get(metric) else { continue };
-                let heading = heading(&measurement, record, &layout.across, frame.is_detail);
+                let heading = heading(&measurement, record, &layout.across, frame.is_detail, names);
                 let (column, _) = pivot.columns.insert_full(PivotColumn { heading, metric_index });
                 let cell = cells.entry(column).or_default();
                 // The join repeats a node's metric for each label of an axis that the node lacks,
@@ -268,6 +301,7 @@ fn heading(
     record: &Record,
     across: &[&str],
     is_detail: bool,
+    names: &Names,
 ) -> ColumnHeading {
     let mut group_parts = Vec::new();
     for &name in across {
@@ -279,9 +313,9 @@ fn heading(
         if node_lacks_axis && !is_detail {
             continue;
         }
-        match record.text(name) {
-            Some(label) if is_name(&label) => group_parts.push(label.into_owned()),
-            Some(number) => group_parts.push(format!("{name} = {number}")),
+        match record.display_text(name, names) {
+            Some(label) if is_name(&label) => group_parts.push(label),
+            Some(number) => group_parts.push(format!("{} = {number}", names.heading(name))),
             None => {}
         }
     }
@@ -289,6 +323,6 @@ fn heading(
     ColumnHeading {
         stage_index: measurement.stage_index(),
         group: group_parts.join(", "),
-        label: format!("{}{suffix}", measurement.label),
+        label: format!("{}{suffix}", measurement.heading(names)),
     }
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::model::{ColumnHeading, ResultRow, ResultTable};
 use crate::format::format_number;
+use crate::names::Names;
 use crate::node::NodeResults;
 
 /// The most rows that are shown of each node. The detail's CSV file has them all.
@@ -14,13 +15,13 @@ const MAX_ROWS_PER_NODE: usize = 50;
 
 /// Stacks the nodes' detail tables called `name`. A node whose table has other columns than the
 /// first node's is left out.
-pub fn detail_table(name: &str, nodes: &[NodeResults]) -> Result<ResultTable> {
+pub fn detail_table(name: &str, nodes: &[NodeResults], names: &Names) -> Result<ResultTable> {
     let mut details = (nodes.iter())
         .filter_map(|node| Some((node, node.metrics.details.get(name)?)))
         .collect_vec();
     let Some(&(_, first)) = details.first() else {
-        let names = nodes.iter().flat_map(|node| node.metrics.details.keys()).unique();
-        bail!("no result has the detail `{name}`; there are: {}", names.format(", "));
+        let known = nodes.iter().flat_map(|node| node.metrics.details.keys()).unique();
+        bail!("no result has the detail `{name}`; there are: {}", known.format(", "));
     };
     details.retain(|(_, detail)| detail.columns == first.columns);
 
@@ -33,11 +34,12 @@ pub fn detail_table(name: &str, nodes: &[NodeResults]) -> Result<ResultTable> {
     for (node, detail) in details {
         for row in detail.rows.iter().take(MAX_ROWS_PER_NODE) {
             let (groups, values) = row.split_at(label_count);
-            let node_labels =
-                axes.iter().map(|&axis| node.labels.get(axis).cloned().unwrap_or_default());
+            let node_labels = axes.iter().map(|&axis| {
+                node.labels.get(axis).map(|label| names.label(axis, label)).unwrap_or_default()
+            });
             rows.push(ResultRow {
                 labels: node_labels.chain(groups.iter().map(cell_text)).collect(),
-                cells: values.iter().map(cell_text).collect(),
+                cells: values.iter().map(|value| cell_text(value).into()).collect(),
             });
         }
     }
@@ -46,14 +48,14 @@ pub fn detail_table(name: &str, nodes: &[NodeResults]) -> Result<ResultTable> {
     let headings = value_columns.iter().map(|label| ColumnHeading {
         stage_index: None,
         group: String::new(),
-        label: label.clone(),
+        label: names.metric(label, label),
     });
     Ok(ResultTable {
         name: name.to_owned(),
-        title: String::new(),
-        axes: chain(axes, group_columns).cloned().collect(),
+        axes: chain(axes, group_columns).map(|field| names.heading(field)).collect(),
         columns: headings.collect(),
         rows,
+        ..ResultTable::default()
     })
 }
 

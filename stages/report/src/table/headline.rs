@@ -11,33 +11,49 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
-use super::model::{ColumnHeading, ResultRow, ResultTable};
+use super::best::BestValues;
+use super::cells::CellWriter;
+use super::model::{Cell, ColumnHeading, ResultRow, ResultTable};
 use crate::node::{NodeResults, is_name};
 use crate::seeds::{SeedGroup, group_over_seeds};
+use crate::style::Style;
 
 /// An axis with more labels than this never goes across the table.
-const MAX_LABELS_ACROSS: usize = 8;
+const MAX_LABELS_ACROSS: usize = 12;
 
 /// A row's label on each axis that goes down the table, or `None` where its nodes lack the axis.
 type RowKey<'a> = Vec<Option<&'a str>>;
 
-/// The text of a row's cells, by the index of their column.
-type CellTexts = HashMap<usize, String>;
+/// A row's cells, by the index of their column.
+type Cells = HashMap<usize, Cell>;
 
-pub fn headline_table(nodes: &[NodeResults]) -> ResultTable {
-    headline_table_with_axes_down(nodes, &[])
+pub fn headline_table(nodes: &[NodeResults], style: &Style) -> ResultTable {
+    headline_table_with_axes_down(nodes, &[], style)
 }
 
 /// Makes the headline table, in which none of the axes `down` goes across.
-pub fn headline_table_with_axes_down(nodes: &[NodeResults], down: &[&str]) -> ResultTable {
+pub fn headline_table_with_axes_down(
+    nodes: &[NodeResults],
+    down: &[&str],
+    style: &Style,
+) -> ResultTable {
     let groups = group_over_seeds(nodes);
     let mut axes: IndexSet<&str> =
         groups.iter().flat_map(|group| group.labels.keys().map(String::as_str)).collect();
     let across = choose_axis_across(&axes, down, &groups);
     axes.retain(|&axis| Some(axis) != across);
 
+    let mut shown = Vec::new();
+    for group in &groups {
+        shown.extend(group.headline_metrics.iter().map(|metric| &group.metrics[metric]));
+    }
+    let best = BestValues::among(&shown, across, nodes, style).filter(|_| style.bold);
+    let mut writer = CellWriter::new(shown, style);
+    writer.best = best;
+    let names = &style.names;
+
     let mut columns = IndexSet::new();
-    let mut rows = IndexMap::<RowKey, CellTexts>::new();
+    let mut rows = IndexMap::<RowKey, Cells>::new();
     for group in &groups {
         let label_on = |axis: &str| group.labels.get(axis).map(String::as_str);
         let cells = rows.entry(axes.iter().map(|axis| label_on(axis)).collect()).or_default();
@@ -45,23 +61,28 @@ pub fn headline_table_with_axes_down(nodes: &[NodeResults], down: &[&str]) -> Re
             let replicates = &group.metrics[metric];
             let (column, _) = columns.insert_full(ColumnHeading {
                 stage_index: Some(group.stage_index),
-                group: across.and_then(label_on).unwrap_or_default().to_owned(),
-                label: replicates.label().to_owned(),
+                group: (across.and_then(|axis| Some(names.label(axis, label_on(axis)?))))
+                    .unwrap_or_default(),
+                label: replicates.first().heading(names),
             });
-            cells.insert(column, replicates.cell_text(false));
+            cells.insert(column, writer.write(replicates));
         }
     }
 
     let column_order = column_order(&columns);
     let rows = broadcast_rows(&rows).into_iter().map(|(key, mut cells)| ResultRow {
-        labels: key.iter().map(|label| label.unwrap_or_default().to_owned()).collect(),
+        labels: (axes.iter().zip(key))
+            .map(|(axis, label)| names.label(axis, label.unwrap_or_default()))
+            .collect(),
         cells: column_order.iter().map(|column| cells.remove(column).unwrap_or_default()).collect(),
     });
     ResultTable {
         name: "headline".to_owned(),
         title: String::new(),
         rows: rows.collect(),
-        axes: axes.into_iter().map(str::to_owned).collect(),
+        axes: axes.iter().map(|axis| names.heading(axis)).collect(),
+        across: across.map(|axis| names.heading(axis)).unwrap_or_default(),
+        notation: writer.notation(),
         columns: column_order.iter().map(|&column| columns[column].clone()).collect(),
     }
 }
@@ -100,7 +121,7 @@ fn choose_axis_across<'a>(
 /// Copies the cells of each row that lacks some axes into the rows that have them and agree with it
 /// on the rest, and then drops it. An overhead has no threshold, for example, so it is repeated in
 /// its defense's row for each threshold. A row that has nowhere to go stays.
-fn broadcast_rows<'a>(rows: &IndexMap<RowKey<'a>, CellTexts>) -> Vec<(RowKey<'a>, CellTexts)> {
+fn broadcast_rows<'a>(rows: &IndexMap<RowKey<'a>, Cells>) -> Vec<(RowKey<'a>, Cells)> {
     // A pattern says which of the axes a row has. There are far fewer patterns than rows.
     let patterns: IndexSet<Vec<bool>> =
         rows.keys().map(|key| key.iter().map(Option::is_some).collect()).collect();
@@ -116,8 +137,8 @@ fn broadcast_rows<'a>(rows: &IndexMap<RowKey<'a>, CellTexts>) -> Vec<(RowKey<'a>
                 continue;
             }
             let Some(coarser_cells) = rows.get(&coarser_key) else { continue };
-            for (&column, text) in coarser_cells {
-                cells.entry(column).or_insert_with(|| text.clone());
+            for (&column, cell) in coarser_cells {
+                cells.entry(column).or_insert_with(|| cell.clone());
             }
             absorbed.insert(coarser_key);
         }

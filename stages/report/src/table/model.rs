@@ -1,12 +1,13 @@
-//! A finished table, which holds only text.
+//! A finished table, whose values have been written as text.
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::measurement::{FOOTNOTES, Footnote};
+use crate::names::Names;
 
 /// A table of results. Each row starts with its labels, and goes on with formatted values.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ResultTable {
     /// The name that goes into the names of the table's files.
     pub name: String,
@@ -18,6 +19,23 @@ pub struct ResultTable {
     pub columns: Vec<ColumnHeading>,
     /// The rows, from top to bottom.
     pub rows: Vec<ResultRow>,
+    /// The heading of the axes that go across, which the table shows only once it is transposed.
+    #[serde(default)]
+    pub across: String,
+    /// What the caption must explain.
+    #[serde(default)]
+    pub notation: Notation,
+}
+
+/// The sentences that explain how to read a table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Notation {
+    /// These say what the cells' text means.
+    pub notes: Vec<String>,
+    /// This says what bold means, if any cell is bold.
+    pub bold: Option<String>,
+    /// These define the metrics.
+    pub definitions: Vec<String>,
 }
 
 /// The heading of one column of values.
@@ -35,34 +53,85 @@ pub struct ColumnHeading {
 }
 
 /// One row of a [`ResultTable`].
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResultRow {
     /// The row's label on each of the table's axes, which is empty where the row lacks the axis.
     pub labels: Vec<String>,
-    /// The text in each value column, which is empty where nothing was measured.
-    pub cells: Vec<String>,
+    /// The row's cell in each value column.
+    pub cells: Vec<Cell>,
+}
+
+/// One value of a [`ResultTable`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "StoredCell")]
+pub struct Cell {
+    /// The text, which is empty where nothing was measured.
+    pub text: String,
+    /// Whether the value is the best of its kind, or cannot be told from the best.
+    pub is_best: bool,
+    /// The ends of the 95% interval of the mean, if there are several seeds.
+    pub interval: Option<[f64; 2]>,
+}
+
+/// A cell as a report's output stores it. The first release stored only the text.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredCell {
+    Text(String),
+    Whole { text: String, is_best: bool, interval: Option<[f64; 2]> },
+}
+
+impl From<StoredCell> for Cell {
+    fn from(stored: StoredCell) -> Self {
+        match stored {
+            StoredCell::Text(text) => text.into(),
+            StoredCell::Whole { text, is_best, interval } => Self { text, is_best, interval },
+        }
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
 }
 
 impl ResultTable {
-    /// Returns an explanation of each mark, such as †, that occurs in the table's cells.
+    /// Returns the sentences that explain the cells' text, with its marks such as †.
     pub fn footnotes(&self) -> Vec<String> {
-        let mut footnotes = Vec::new();
+        let mut footnotes = self.notation.notes.clone();
         for Footnote { mark, text } in FOOTNOTES {
-            if self.rows.iter().flat_map(|row| &row.cells).any(|cell| cell.contains(mark)) {
+            if self.rows.iter().flat_map(|row| &row.cells).any(|cell| cell.text.contains(mark)) {
                 footnotes.push(format!("{mark} {text}"));
             }
         }
         footnotes
     }
 
-    /// Puts each column's stage into its heading, if two columns would otherwise look the same.
-    pub(crate) fn add_stage_names(&mut self, stage_names: &[&str]) {
-        if self.columns.iter().map(|column| (&column.group, &column.label)).all_unique() {
-            return;
-        }
+    /// Returns all the sentences that follow the title in a caption.
+    pub(crate) fn caption_notes(&self) -> Vec<String> {
+        let Notation { bold, definitions, .. } = self.notation.clone();
+        [self.footnotes(), Vec::from_iter(bold), definitions].concat()
+    }
+
+    /// Puts a column's stage into its heading, if the heading would not tell it from a column of
+    /// another stage. That is so if the two are the same, and if they show the same metric and this
+    /// one has no upper heading, as for the results of a `predict` beside those of several attacks.
+    pub(crate) fn add_stage_names(&mut self, stage_names: &[&str], names: &Names) {
+        let is_ambiguous = |column: &ColumnHeading| {
+            self.columns.iter().any(|other| {
+                other.stage_index != column.stage_index
+                    && other.label == column.label
+                    && (other.group == column.group || column.group.is_empty())
+            })
+        };
+        let ambiguous = self.columns.iter().filter(|column| is_ambiguous(column));
+        let stages = ambiguous.filter_map(|column| column.stage_index).unique().collect_vec();
         for column in &mut self.columns {
-            let stage = column.stage_index.map_or("", |index| stage_names[index]);
-            column.group = format!("{stage} {}", column.group).trim().to_owned();
+            if let Some(index) = column.stage_index.filter(|index| stages.contains(index)) {
+                let parts = [names.stage(stage_names[index]), std::mem::take(&mut column.group)];
+                column.group = parts.iter().filter(|part| !part.is_empty()).join(", ");
+            }
         }
     }
 }

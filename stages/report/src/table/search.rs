@@ -8,12 +8,15 @@ use itertools::{Itertools, chain};
 use pipe_data::Metrics;
 use serde_json::Value;
 
+use super::cells::CellWriter;
 use super::headline::headline_table_with_axes_down;
-use super::model::{ColumnHeading, ResultRow, ResultTable};
+use super::model::{Cell, ColumnHeading, Notation, ResultRow, ResultTable};
 use crate::format::format_number;
 use crate::frontier::{Candidate, FrontierView, Verdict};
 use crate::measurement::{Measurement, Replicates};
+use crate::names::Names;
 use crate::node::{Labels, NodeResults, Origin};
+use crate::style::Style;
 
 /// The highest value allowed of each cost.
 pub type Budget = BTreeMap<String, f64>;
@@ -21,12 +24,15 @@ pub type Budget = BTreeMap<String, f64>;
 /// The heading under which the axes of all searches are shown as one.
 const SETTING: &str = "setting";
 
+const FRONTIER_NOTE: &str = "A setting is on the frontier if no other setting of its kind is as \
+    good in every objective on the validation set, and better in one.";
+
 /// The most budgets that a table has by default.
 const MAX_BUDGETS: f64 = 5.0;
 
-/// Returns the headline table, with each frontier's points in order of their cost. The axes of all
+/// Returns a headline table with each frontier's points in order of their cost. The axes of all
 /// searches share one column, since each row has only those of its own defense.
-pub fn search_headline(nodes: &[NodeResults], views: &[FrontierView]) -> ResultTable {
+pub fn points_table(nodes: &[NodeResults], views: &[FrontierView], style: &Style) -> ResultTable {
     let candidates = views.iter().flat_map(|view| &view.frontier.candidates);
     let searches: IndexSet<&str> =
         candidates.flat_map(|candidate| candidate.settings.keys()).map(String::as_str).collect();
@@ -61,7 +67,7 @@ pub fn search_headline(nodes: &[NodeResults], views: &[FrontierView]) -> ResultT
     });
     let per = views.iter().flat_map(|view| &view.frontier.per).map(String::as_str);
     let down = chain!(per, searches.iter().copied(), [SETTING]).collect_vec();
-    headline_table_with_axes_down(&relabelled.collect_vec(), &down)
+    headline_table_with_axes_down(&relabelled.collect_vec(), &down, style)
 }
 
 /// Replaces the labels on the axes of `searches` by one on [`SETTING`]. It names its search, unless
@@ -79,73 +85,97 @@ fn merge_searches(labels: &Labels, searches: &IndexSet<&str>) -> Labels {
 }
 
 /// Lists the fields of each point that is kept or fixed, and whether it is on its frontier.
-pub fn settings_table(view: &FrontierView) -> ResultTable {
+pub fn settings_table(view: &FrontierView, names: &Names) -> ResultTable {
     let mut rows = Vec::new();
     for position in view.groups().into_values().flatten() {
         let candidate = &view.frontier.candidates[position];
         if (candidate.is_kept || candidate.is_fixed) && !candidate.settings.is_empty() {
-            let mut labels = labels_of(view, candidate);
+            let mut labels = labels_of(view, candidate, names);
             labels.extend([view.name_of(candidate), describe_fields(candidate)]);
-            rows.push(ResultRow { labels, cells: vec![view.verdict_on(candidate)] });
+            rows.push(ResultRow { labels, cells: vec![view.verdict_on(candidate).into()] });
         }
     }
     ResultTable {
         name: view.file_name("settings"),
         title: view.caption("The settings"),
-        axes: chain(view.frontier.per.clone(), [SETTING, "values"].map(str::to_owned)).collect(),
-        columns: vec![heading(view, "On the frontier")],
+        axes: headings(view, &[], &[SETTING, "values"], names),
+        columns: vec![heading(view, "On the frontier".to_owned())],
         rows,
+        notation: Notation { notes: vec![FRONTIER_NOTE.to_owned()], ..Notation::default() },
+        ..ResultTable::default()
     }
 }
 
 /// Lists, for each budget and frontier, the point within the budget that is best on the validation
 /// rows. The test rows only say how that point did.
-pub fn budget_table(view: &FrontierView, budgets: &[Budget]) -> ResultTable {
-    let candidates = &view.frontier.candidates;
-    let budgets = if budgets.is_empty() { default_budgets(view) } else { budgets.to_vec() };
+pub fn budget_table(view: &FrontierView, budgets: &[Budget], style: &Style) -> ResultTable {
+    let (candidates, names) = (&view.frontier.candidates, &style.names);
     let shown_metrics = chain(view.costs.iter().copied(), [&view.success.metric[..]]).collect_vec();
-    let mut columns =
-        shown_metrics.iter().map(|name| &view.any_metric(name).label[..]).collect_vec();
-    columns.extend(view.any_test().map(|test| test.results.label()));
-    columns.extend(view.names_attacks().then_some("Strongest attack"));
+    let heading_of = |name: &&str| names.metric(name, &view.any_metric(name).label);
+    let mut columns = shown_metrics.iter().map(heading_of).collect_vec();
+    columns.extend(view.any_test().map(|test| test.results.first().heading(names)));
+    columns.extend(view.names_attacks().then(|| "Strongest attack".to_owned()));
 
-    let mut groups = view.groups().into_values().collect_vec();
-    groups.retain(|members| !view.is_baseline(members));
-    let mut rows = Vec::new();
-    for (budget, members) in budgets.iter().cartesian_product(&groups) {
-        let fits = |&position: &usize| {
-            let candidate = &candidates[position];
-            let is_within = |(cost, &limit): (&String, &f64)| {
-                candidate.value(cost).is_some_and(|value| value <= limit)
-            };
-            candidate.verdict == Verdict::Unbeaten && budget.iter().all(is_within)
-        };
-        let loss = |&position: &usize| view.success.loss(&candidates[position]);
-        let best = members.iter().copied().filter(fits).min_by(|a, b| loss(a).total_cmp(&loss(b)));
-
-        let mut labels = vec![describe_budget(view, budget)];
-        labels.extend(labels_of(view, &candidates[members[0]]));
-        let mut cells = Vec::new();
+    let groups = view.searched_groups();
+    let mut choices = Vec::new();
+    for (budget, members) in budgets_or_default(view, budgets).iter().cartesian_product(&groups) {
+        let best = view.best_within(budget, members);
+        let mut labels = vec![describe_budget(view, budget, names)];
+        labels.extend(labels_of(view, &candidates[members[0]], names));
+        labels.push(best.map_or("none fits".to_owned(), |best| view.name_of(&candidates[best])));
+        let mut values = Vec::new();
         if let Some(best) = best {
-            labels.push(view.name_of(&candidates[best]));
-            cells.extend(shown_metrics.iter().map(|name| cell_of(view, &candidates[best], name)));
-            if let Some(test) = view.test(best) {
-                cells.extend([test.results.cell_text(false), test.attack.clone()]);
-            }
-        } else {
-            labels.push("none fits".to_owned());
+            values.extend(shown_metrics.iter().map(|name| value_of(view, &candidates[best], name)));
+            values.extend(view.test(best).map(|test| Some(test.results.clone())));
         }
-        cells.resize(columns.len(), String::new());
-        rows.push(ResultRow { labels, cells });
+        let attack = best.and_then(|best| view.test(best)).map(|test| test.attack_name(names));
+        choices.push((labels, values, attack));
     }
-    let axes = chain!(["budget".to_owned()], view.frontier.per.clone(), [SETTING.to_owned()]);
+
+    let all_values = choices.iter().flat_map(|(_, values, _)| values).flatten();
+    let writer = CellWriter::new(all_values.collect(), style);
+    let mut rows = Vec::new();
+    for (labels, values, attack) in &choices {
+        let cells = values.iter().map(|value| value.as_ref().map(|value| writer.write(value)));
+        let cells = cells.map(Option::unwrap_or_default);
+        let mut cells = chain(cells, attack.clone().map(Cell::from)).collect_vec();
+        cells.resize(columns.len(), Cell::default());
+        rows.push(ResultRow { labels: labels.clone(), cells });
+    }
+    let mut notation = writer.notation();
+    notation.notes.insert(0, budget_note(view, budgets, names));
     ResultTable {
         name: view.file_name("budgets"),
         title: view.caption("The best setting within each budget"),
-        axes: axes.collect(),
+        axes: headings(view, &["budget"], &[SETTING], names),
         columns: columns.into_iter().map(|label| heading(view, label)).collect(),
         rows,
+        notation,
+        ..ResultTable::default()
     }
+}
+
+/// Returns the manifest's `budgets`, or some round ones if it has none.
+pub(super) fn budgets_or_default(view: &FrontierView, budgets: &[Budget]) -> Vec<Budget> {
+    if budgets.is_empty() { default_budgets(view) } else { budgets.to_vec() }
+}
+
+/// Says what a budget limits, and how the setting within it was chosen.
+pub(super) fn budget_note(view: &FrontierView, budgets: &[Budget], names: &Names) -> String {
+    let costs = view.costs.iter().map(|cost| names.metric(cost, &view.any_metric(cost).label));
+    let costs = costs.map(|cost| cost.to_lowercase()).join(" and the ");
+    let limited = if budgets.is_empty() { costs } else { "costs that it names".to_owned() };
+    format!(
+        "A budget is the upper limit on the {limited}. The best setting within it was chosen on \
+         the validation set."
+    )
+}
+
+/// The headings of the label columns: some `before` the axes in `per`, and some `after` them.
+fn headings(view: &FrontierView, before: &[&str], after: &[&str], names: &Names) -> Vec<String> {
+    let per = view.frontier.per.iter().map(String::as_str);
+    let fields = chain!(before.iter().copied(), per, after.iter().copied());
+    fields.map(|field| names.heading(field)).collect()
 }
 
 /// A few round budgets in equal steps, up to the dearest point of any frontier. Each bounds all the
@@ -170,7 +200,7 @@ fn default_budgets(view: &FrontierView) -> Vec<Budget> {
 }
 
 /// Writes a budget as `50%` if it bounds each cost alike, and otherwise with its costs' headings.
-fn describe_budget(view: &FrontierView, budget: &Budget) -> String {
+pub(super) fn describe_budget(view: &FrontierView, budget: &Budget, names: &Names) -> String {
     let metrics = view.frontier.kept().flat_map(|candidate| &candidate.metrics);
     let metrics: HashMap<&str, _> = metrics.map(|metric| (&metric.name[..], metric)).collect();
     let limit_of = |(cost, &limit): (&String, &f64)| match metrics.get(&cost[..]) {
@@ -182,13 +212,18 @@ fn describe_budget(view: &FrontierView, budget: &Budget) -> String {
     let is_of_all_costs = budget.keys().map(String::as_str).eq(view.costs.iter().copied().sorted());
     match budget.iter().map(limit_of).all_equal_value() {
         Ok(limit) if is_of_all_costs => limit,
-        _ => budget.iter().map(|entry| format!("{} {}", entry.0, limit_of(entry))).join(", "),
+        _ => budget
+            .iter()
+            .map(|entry| format!("{} {}", names.field(entry.0), limit_of(entry)))
+            .join(", "),
     }
 }
 
 /// The candidate's label on each axis in `per`.
-fn labels_of(view: &FrontierView, candidate: &Candidate) -> Vec<String> {
-    let label_on = |axis| candidate.labels.get(axis).cloned().unwrap_or_default();
+pub(super) fn labels_of(view: &FrontierView, candidate: &Candidate, names: &Names) -> Vec<String> {
+    let label_on = |axis: &String| {
+        candidate.labels.get(axis).map(|label| names.label(axis, label)).unwrap_or_default()
+    };
     view.frontier.per.iter().map(label_on).collect()
 }
 
@@ -205,15 +240,15 @@ pub fn field_text(value: &Value) -> String {
     }
 }
 
-fn cell_of(view: &FrontierView, candidate: &Candidate, name: &str) -> String {
-    let Some(metric) = candidate.metric(name) else { return String::new() };
-    Replicates { measurements: vec![Measurement::of_metric(metric, view.node)] }.cell_text(false)
+fn value_of<'a>(
+    view: &FrontierView<'a>,
+    candidate: &'a Candidate,
+    name: &str,
+) -> Option<Replicates<'a>> {
+    let measurement = Measurement::of_metric(candidate.metric(name)?, view.node);
+    Some(Replicates { measurements: vec![measurement] })
 }
 
-fn heading(view: &FrontierView, label: &str) -> ColumnHeading {
-    ColumnHeading {
-        stage_index: Some(view.node.stage_index),
-        group: String::new(),
-        label: label.to_owned(),
-    }
+fn heading(view: &FrontierView, label: String) -> ColumnHeading {
+    ColumnHeading { stage_index: Some(view.node.stage_index), group: String::new(), label }
 }

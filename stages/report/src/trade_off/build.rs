@@ -4,8 +4,10 @@ use itertools::Itertools;
 use pipe_data::{Metric, Unit};
 
 use super::model::{Curve, Setting, TradeOff};
-use crate::chart::{ChartAxis, MAX_SERIES};
+use crate::chart::{ChartAxis, MAX_SERIES, SAMPLE_WHISKERS_NOTE};
 use crate::frontier::{FrontierView, Verdict, find_beaters};
+use crate::glossary::caption_definitions;
+use crate::style::Style;
 use crate::table::field_text;
 
 /// The most costs that fit side by side.
@@ -22,46 +24,52 @@ enum Rows {
 
 /// Returns the figure of the kept points on the test rows, if they were tested, and then that of
 /// all points as they were judged. A frontier without a cost has neither.
-pub fn trade_offs(view: &FrontierView) -> Vec<TradeOff> {
-    let figures = [Rows::Test, Rows::Validation].map(|rows| build(view, rows));
-    figures.into_iter().flatten().collect()
+pub fn trade_offs(view: &FrontierView, style: &Style) -> Vec<TradeOff> {
+    let figures = [Rows::Test, Rows::Validation].map(|rows| build(view, rows, style));
+    figures.into_iter().flatten().flatten().collect()
 }
 
-fn build(view: &FrontierView, rows: Rows) -> Option<TradeOff> {
-    let costs = &view.costs[..view.costs.len().min(MAX_PANELS)];
+/// Returns one figure, or several if it cannot hold all the frontiers or all the costs.
+fn build(view: &FrontierView, rows: Rows, style: &Style) -> Option<Vec<TradeOff>> {
+    let names = &style.names;
     let axis_of = |metric: &Metric| ChartAxis {
-        label: metric.label.clone(),
-        is_log: false,
+        label: names.metric(&metric.name, &metric.label),
         is_percent: metric.unit == Unit::Fraction,
+        ..ChartAxis::default()
     };
     let mut y = axis_of(view.any_metric(&view.success.metric));
     let (name, title) = match rows {
         Rows::Test => {
-            y.label = view.any_test()?.results.label().to_owned();
+            y.label = view.any_test()?.results.first().heading(names);
             if view.names_attacks() {
                 y.label += " of the strongest attack";
             }
-            ("frontier", "The settings that were kept, on the test rows")
+            ("frontier", "What the best settings cost, and how well attacks do on the test set")
         }
-        Rows::Validation => ("search", "All the settings, as they were judged"),
+        Rows::Validation => ("search", "All settings of the search, on the validation set"),
     };
 
-    let groups = view.groups().into_iter();
-    let curves = groups.map(|(labels, members)| curve(view, rows, costs, &labels, &members));
-    let mut curves = curves.filter(|curve| !curve.settings.is_empty()).collect_vec();
-    let mut notes = reading_notes(view, rows, &curves);
-    if curves.len() > MAX_SERIES {
-        notes.push(format!("The first {MAX_SERIES} of {} frontiers are drawn.", curves.len()));
-        curves.truncate(MAX_SERIES);
+    let mut figures = Vec::new();
+    for costs in view.costs.chunks(MAX_PANELS) {
+        let groups = view.groups().into_iter();
+        let curves =
+            groups.map(|(labels, members)| curve(view, rows, costs, &labels, &members, style));
+        let curves = curves.filter(|curve| !curve.settings.is_empty()).collect_vec();
+        let cost_axes = costs.iter().map(|cost| axis_of(view.any_metric(cost))).collect_vec();
+        let headings = costs.iter().zip(&cost_axes).map(|(&cost, axis)| (cost, axis.label.clone()));
+        let definitions = caption_definitions(headings);
+        for curves in curves.chunks(MAX_SERIES) {
+            figures.push(TradeOff {
+                name: view.file_name(name),
+                title: view.caption(title),
+                notes: [reading_notes(view, rows, curves, style), definitions.clone()].concat(),
+                costs: cost_axes.clone(),
+                y: y.clone(),
+                curves: curves.to_vec(),
+            });
+        }
     }
-    (!costs.is_empty() && !curves.is_empty()).then(|| TradeOff {
-        name: view.file_name(name),
-        title: view.caption(title),
-        notes,
-        costs: costs.iter().map(|cost| axis_of(view.any_metric(cost))).collect(),
-        y,
-        curves,
-    })
+    Some(figures)
 }
 
 /// Makes the curve of the candidates at the positions `members`. One that lacks a value is left
@@ -72,20 +80,19 @@ fn curve(
     costs: &[&str],
     labels: &[&str],
     members: &[usize],
+    style: &Style,
 ) -> Curve {
+    let names = &style.names;
     let candidates = &view.frontier.candidates;
     let lines = costs.iter().map(|cost| unbeaten_in(view, cost, members)).collect_vec();
     let setting = |&position: &usize| {
         let candidate = &candidates[position];
-        let (y, interval, attack) = match rows {
-            Rows::Test => {
-                let test = view.test(position)?;
-                (test.results.estimate().mean?, test.results.interval(), test.attack.clone())
-            }
-            Rows::Validation => (
+        let test = if rows == Rows::Test { Some(view.test(position)?) } else { None };
+        let (y, attack) = match test {
+            Some(test) => (test.results.estimate().mean?, test.attack_name(names)),
+            None => (
                 candidate.value(&view.success.metric)?,
-                None,
-                candidate.strongest.values().join(" "),
+                candidate.strongest.iter().map(|(axis, label)| names.label(axis, label)).join(" "),
             ),
         };
         Some(Setting {
@@ -100,14 +107,17 @@ fn curve(
             costs: costs.iter().map(|cost| candidate.value(cost)).collect::<Option<_>>()?,
             is_on_line: lines.iter().map(|line| line.contains(&position)).collect(),
             y,
-            interval,
+            interval: test.and_then(|test| test.results.interval()),
+            deviation: test.and_then(|test| test.results.whisker_deviation(style.spread)),
             attack,
         })
     };
     let fields =
         candidates[members[0]].settings.values().flatten().map(|(field, _)| field).join("/");
     Curve {
-        label: labels.join(", "),
+        label: (view.frontier.per.iter().zip(labels))
+            .map(|(axis, label)| names.label(axis, label))
+            .join(", "),
         fields,
         is_baseline: view.is_baseline(members),
         settings: members.iter().filter_map(setting).collect(),
@@ -132,31 +142,40 @@ fn unbeaten_in(view: &FrontierView, cost: &str, members: &[usize]) -> Vec<usize>
         .collect()
 }
 
-fn reading_notes(view: &FrontierView, rows: Rows, curves: &[Curve]) -> Vec<String> {
+fn reading_notes(view: &FrontierView, rows: Rows, curves: &[Curve], style: &Style) -> Vec<String> {
     let settings = curves.iter().flat_map(|curve| &curve.settings).collect_vec();
     let mut notes = Vec::new();
+    if !view.success.is_maximized {
+        notes.push("Lower and further left is better for the defender.");
+    }
     if settings.iter().any(|setting| !setting.attack.is_empty()) {
         notes.push("Each point shows its strongest attack.");
     }
     notes.push(if view.costs.len() > 1 {
-        "A line joins the settings that the validation rows showed best for that panel's cost."
+        "A line joins the settings that were best for that panel's cost on the validation set."
     } else {
-        "A line joins the settings that the validation rows showed best for their cost."
+        "A line joins the settings that were best for their cost on the validation set."
     });
     if settings.iter().any(|setting| !setting.is_named()) {
-        notes.push("Settings on no line are faint.");
+        notes.push("Faint dots are settings on no line.");
     }
+    notes.push("The text beside a marker names its setting.");
     if settings.iter().any(|setting| setting.is_fixed) {
-        notes.push("Stars are settings that were given, and not drawn.");
+        notes.push("Stars are fixed settings, such as the published ones.");
     }
+    let mut notes = notes.into_iter().map(str::to_owned).collect_vec();
     if rows == Rows::Test && settings.iter().any(|setting| setting.interval.is_some()) {
-        let has_seeds = view.any_test().is_some_and(|test| test.results.measurements.len() > 1);
-        notes.push(if has_seeds {
-            "Whiskers are 95% intervals over seeds, which share their test rows, or over those \
-             rows where nothing is random."
+        let tests = (0..view.frontier.candidates.len()).filter_map(|position| view.test(position));
+        let seed_counts = tests.map(|test| test.results.measurements.len()).collect_vec();
+        if seed_counts.iter().any(|&count| count > 1) {
+            notes.push(style.spread.whiskers_note());
+            if seed_counts.contains(&1) {
+                let note = "Where nothing is random, they are 95% intervals over the test set.";
+                notes.push(note.to_owned());
+            }
         } else {
-            "Whiskers are 95% intervals over the test samples, or for queries the users."
-        });
+            notes.push(SAMPLE_WHISKERS_NOTE.to_owned());
+        }
     }
-    notes.into_iter().map(str::to_owned).collect()
+    notes
 }

@@ -1,41 +1,32 @@
 //! Drawing a trade-off as SVG: with one cost at the width of a paper's column, and with more at the
 //! width of its page.
 //!
-//! All lengths are in pixels, of which there are 200 to the inch. From top to bottom, the figure
-//! has its legend, its panels side by side, and the stamp.
+//! All lengths are in the pixels of a [`Paper`]. From top to bottom, the figure has
+//! its legend, its panels side by side, and the stamp.
 
 use std::f64::consts::TAU;
 
 use anyhow::Result;
 use itertools::Itertools;
 use plotters::prelude::*;
-use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::labels::{Area, Place, Room};
 use super::model::{Curve, Setting, TradeOff};
-use crate::chart::{Canvas, Pen, Pixel, Scale, fit_text, font, text_width};
-use crate::glossary::spelled_as_in_papers;
-
-const COLUMN_WIDTH: i32 = 660;
-const PAGE_WIDTH: i32 = 1400;
+use crate::chart::{Area, Canvas, Paper, Pen, Pixel, Room, Scale};
 
 /// The height of a panel, with its bottom axis.
-const PANEL_HEIGHT: i32 = 540;
+const PANEL_HEIGHT: i32 = 480;
 
 /// The width of the left axis, which only the first panel has.
-const LEFT_AXIS_WIDTH: i32 = 112;
-const BOTTOM_AXIS_HEIGHT: i32 = 70;
+const LEFT_AXIS_WIDTH: i32 = 98;
+const BOTTOM_AXIS_HEIGHT: i32 = 60;
 
 /// The room to the right of each panel, for the last label of its bottom axis.
-const PANEL_GAP: i32 = 34;
+const PANEL_GAP: i32 = 28;
 
 const LINE_HEIGHT: i32 = 32;
 const MARGIN: i32 = 12;
 const LEGEND_SAMPLE_WIDTH: i32 = 44;
 
-/// The size of the names beside the markers, which comes to 6 points on paper, and their height.
-const NAME_SIZE: f64 = 21.0;
-const NAME_HEIGHT: i32 = 16;
 const MAX_NAME_WIDTH: i32 = 300;
 
 const MARKER_RADIUS: i32 = 7;
@@ -51,19 +42,20 @@ const GREY: RGBColor = RGBColor(90, 90, 90);
 ///
 /// The settings of a single defense are named by their values if all of those find room. Otherwise
 /// settings have the names under which the report's tables list them.
-pub fn draw_trade_off(figure: &TradeOff, stamp: Option<&str>) -> Result<String> {
+pub fn draw_trade_off(figure: &TradeOff, paper: &Paper, stamp: Option<&str>) -> Result<String> {
     let searched = figure.curves.iter().filter(|curve| !curve.is_baseline);
     if searched.exactly_one().is_ok_and(|curve| !curve.fields.is_empty()) {
-        let drawing = Drawing { figure, shows_values: true }.draw(stamp)?;
+        let drawing = Drawing { figure, paper, shows_values: true }.draw(stamp)?;
         if drawing.has_all_names {
             return Ok(drawing.svg);
         }
     }
-    Ok(Drawing { figure, shows_values: false }.draw(stamp)?.svg)
+    Ok(Drawing { figure, paper, shows_values: false }.draw(stamp)?.svg)
 }
 
 struct Drawing<'a> {
     figure: &'a TradeOff,
+    paper: &'a Paper,
     /// Whether the drawn settings are named by their values.
     shows_values: bool,
 }
@@ -84,7 +76,7 @@ struct LegendEntry<'a> {
 
 impl Drawing<'_> {
     fn width(&self) -> i32 {
-        if self.figure.costs.len() > 1 { PAGE_WIDTH } else { COLUMN_WIDTH }
+        if self.figure.costs.len() > 1 { self.paper.page_width } else { self.paper.column_width }
     }
 
     /// Returns each curve with its pen. A baseline is grey, and takes no colour from the others.
@@ -106,14 +98,14 @@ impl Drawing<'_> {
         let size = (self.width() as u32, bottom as u32 + 6);
         let canvas = SVGBackend::with_string(&mut svg, size).into_drawing_area();
         canvas.fill(&WHITE)?;
-        draw_legend(&legend, &canvas)?;
+        draw_legend(&legend, self.paper, &canvas)?;
         let mut has_all_names = true;
         for panel in 0..self.figure.costs.len() {
             has_all_names &= self.draw_panel(panel, &canvas, panels_top)?;
         }
         if let Some(stamp) = stamp {
             let position = (MARGIN, stamp_top + LINE_HEIGHT / 2);
-            canvas.draw_text(stamp, &left_aligned(font()).color(&GREY), position)?;
+            canvas.draw_text(stamp, &self.paper.left_aligned().color(&GREY), position)?;
         }
         canvas.present()?;
         drop(canvas);
@@ -127,15 +119,16 @@ impl Drawing<'_> {
         let (mut left, mut row) = (start, 0);
         for (curve, pen) in self.curves() {
             let fields = if self.shows_values { curve.fields.as_str() } else { "" };
-            let text = [spelled_as_in_papers(&curve.label), fields]
+            let text = [curve.label.as_str(), fields]
                 .into_iter()
                 .filter(|part| !part.is_empty())
                 .join(": ");
             if text.is_empty() {
                 continue;
             }
-            let text = fit_text(&text, self.width() - start - LEGEND_SAMPLE_WIDTH - 2 * MARGIN);
-            let width = LEGEND_SAMPLE_WIDTH + MARGIN + text_width(&text);
+            let text =
+                self.paper.fit_text(&text, self.width() - start - LEGEND_SAMPLE_WIDTH - 2 * MARGIN);
+            let width = LEGEND_SAMPLE_WIDTH + MARGIN + self.paper.text_width(&text);
             if left > start && left + width > self.width() {
                 (left, row) = (start, row + 1);
             }
@@ -147,11 +140,11 @@ impl Drawing<'_> {
 
     /// Draws the panel of one cost. Returns whether every name has found room.
     fn draw_panel(&self, panel: usize, canvas: &Canvas, top: i32) -> Result<bool> {
-        let figure = self.figure;
+        let Self { figure, paper, .. } = *self;
         let mut ys = Vec::new();
         for setting in figure.settings() {
             // An interval over a few seeds may reach well beyond what a rate can be.
-            let ends = setting.interval.into_iter().flatten();
+            let ends = setting.whisker().into_iter().flatten();
             ys.extend(ends.map(|end| end.clamp(0.0, setting.y.max(1.0))).chain([setting.y]));
         }
         let xs = figure.settings().map(|setting| setting.costs[panel]).collect();
@@ -172,10 +165,10 @@ impl Drawing<'_> {
             .y_label_area_size(axis_width)
             .build_cartesian_2d(Scale::numeric(x_axis, xs), Scale::numeric(&figure.y, ys))?;
         plot.configure_mesh()
-            .x_desc(fit_text(&x_axis.label, right - left))
-            .y_desc(fit_text(&figure.y.label, bounds.bottom - top))
-            .label_style(font())
-            .axis_desc_style(font())
+            .x_desc(paper.fit_text(&x_axis.label, right - left))
+            .y_desc(paper.fit_text(&figure.y.label, bounds.bottom - top))
+            .label_style(paper.font())
+            .axis_desc_style(paper.font())
             .bold_line_style(GRID_COLOUR)
             .draw()?;
         canvas.draw(&Rectangle::new([(left - 1, top), (right, bounds.bottom)], BLACK))?;
@@ -205,8 +198,9 @@ impl Drawing<'_> {
         for (setting, pen) in named {
             let is_by_values = self.shows_values && !setting.is_fixed;
             let name = if is_by_values { &setting.values } else { &setting.name };
-            let fitted = fit_text(name, MAX_NAME_WIDTH);
-            has_all_names &= fitted == *name && painter.draw_name(&fitted, setting, pen)?;
+            let marker = painter.pixel_of(setting);
+            has_all_names &= self.paper.text_width(name) <= MAX_NAME_WIDTH
+                && painter.room.draw_name(name, marker, pen, painter.canvas, self.paper)?;
         }
         Ok(has_all_names)
     }
@@ -250,7 +244,7 @@ impl<F: Fn(&Setting, f64) -> Pixel> Painter<'_, '_, F> {
                 self.room.add_line(pixel, pixel);
                 continue;
             }
-            if let Some(ends) = setting.interval {
+            if let Some(ends) = setting.whisker() {
                 let [low, high] = ends.map(|end| (self.pixel_at)(setting, end));
                 self.canvas
                     .draw(&PathElement::new([low, high], colour.mix(0.7).stroke_width(1)))?;
@@ -277,30 +271,9 @@ impl<F: Fn(&Setting, f64) -> Pixel> Painter<'_, '_, F> {
         }
         Ok(())
     }
-
-    /// Writes `name` beside a setting. Returns whether there was room for it.
-    fn draw_name(&mut self, name: &str, setting: &Setting, pen: Pen) -> Result<bool> {
-        if name.is_empty() {
-            return Ok(true);
-        }
-        let font = font().resize(NAME_SIZE);
-        let width = font.box_size(name).map_or(0, |(width, _)| width as i32);
-        let marker = self.pixel_of(setting);
-        let Some(Place { area, leader }) = self.room.take(marker, width + 4, NAME_HEIGHT + 2)
-        else {
-            return Ok(false);
-        };
-        let colour = pen.style().color;
-        if let Some(leader) = leader {
-            self.canvas.draw(&PathElement::new(leader, colour.mix(0.8).stroke_width(1)))?;
-        }
-        let position = (area.left + 2, area.top.midpoint(area.bottom));
-        self.canvas.draw_text(name, &left_aligned(font).color(&colour), position)?;
-        Ok(true)
-    }
 }
 
-fn draw_legend(entries: &[LegendEntry], canvas: &Canvas) -> Result<()> {
+fn draw_legend(entries: &[LegendEntry], paper: &Paper, canvas: &Canvas) -> Result<()> {
     for LegendEntry { curve, pen, text, left, row } in entries {
         let y = MARGIN / 2 + row * LINE_HEIGHT + LINE_HEIGHT / 2;
         let (from, to) = ((*left, y), (left + LEGEND_SAMPLE_WIDTH, y));
@@ -310,7 +283,7 @@ fn draw_legend(entries: &[LegendEntry], canvas: &Canvas) -> Result<()> {
             canvas.draw(&PathElement::new([from, to], pen.style().stroke_width(3)))?;
             pen.draw_marker(canvas, (left + LEGEND_SAMPLE_WIDTH / 2, y))?;
         }
-        canvas.draw_text(text, &left_aligned(font()), (to.0 + MARGIN, y))?;
+        canvas.draw_text(text, &paper.left_aligned(), (to.0 + MARGIN, y))?;
     }
     Ok(())
 }
@@ -331,8 +304,4 @@ fn draw_star(canvas: &Canvas, (x, y): Pixel, pen: Pen) -> Result<()> {
     let outline = (0..12).map(corner_at).collect_vec();
     canvas.draw(&Polygon::new(outline.clone(), WHITE))?;
     Ok(canvas.draw(&PathElement::new(outline, pen.style()))?)
-}
-
-fn left_aligned(font: FontDesc<'static>) -> TextStyle<'static> {
-    TextStyle::from(font).pos(Pos::new(HPos::Left, VPos::Center))
 }

@@ -1,11 +1,10 @@
 //! The figures of a search: what an attack achieves against what each setting costs.
 //!
 //! `build` turns a frontier into a [`TradeOff`], which holds only points and text and is what the
-//! cache stores. `draw` renders it when a run is published, and `labels` finds room for its names.
+//! cache stores. `draw` renders it when a run is published.
 
 mod build;
 mod draw;
-mod labels;
 mod model;
 
 pub use build::trade_offs;

@@ -3,7 +3,15 @@
 //! Names are placed one after another. Each takes the first place around its marker that touches
 //! nothing drawn so far, and one that finds none is left out.
 
-use crate::chart::Pixel;
+use anyhow::Result;
+use plotters::prelude::*;
+
+use super::paper::Paper;
+use super::pen::{Canvas, Pen, Pixel};
+
+/// The height of a name, and the room on either side of it.
+const NAME_HEIGHT: i32 = 18;
+const NAME_PADDING: i32 = 2;
 
 /// The directions from a marker in which its name is tried. Straight above or below is the
 /// clearest. A frontier falls to the right, so there is also room above it to the right, and below
@@ -15,7 +23,7 @@ const DIRECTIONS: [Pixel; 8] =
 const NEAR: i32 = 14;
 
 /// The distances at which a name is tried. Beyond [`NEAR`], a line leads to it.
-const DISTANCES: [i32; 4] = [NEAR, 30, 46, 66];
+const DISTANCES: [i32; 6] = [NEAR, 28, 42, 58, 76, 96];
 
 /// Without a line that leads to it, a name must be this much nearer to its marker than to any
 /// other.
@@ -34,10 +42,10 @@ pub struct Area {
 }
 
 /// Where a name goes.
-pub struct Place {
-    pub area: Area,
+struct Place {
+    area: Area,
     /// The ends of a line from the marker to the area, if the two are far apart.
-    pub leader: Option<[Pixel; 2]>,
+    leader: Option<[Pixel; 2]>,
 }
 
 /// What one panel has drawn, and so where names may still go.
@@ -92,8 +100,34 @@ impl Room {
         self.lines.extend(dots(from, to));
     }
 
+    /// Writes `name` beside the `marker`, in the colour of `pen`. Returns whether there was room.
+    pub fn draw_name(
+        &mut self,
+        name: &str,
+        marker: Pixel,
+        pen: Pen,
+        canvas: &Canvas,
+        paper: &Paper,
+    ) -> Result<bool> {
+        if name.is_empty() {
+            return Ok(true);
+        }
+        let name = paper.fit_text(name, self.bounds.right - self.bounds.left);
+        let width = paper.text_width(&name) + 2 * NAME_PADDING;
+        let Some(Place { area, leader }) = self.take(marker, width, NAME_HEIGHT) else {
+            return Ok(false);
+        };
+        let colour = pen.style().color;
+        if let Some(leader) = leader {
+            canvas.draw(&PathElement::new(leader, colour.mix(0.8).stroke_width(1)))?;
+        }
+        let position = (area.left + NAME_PADDING, area.top.midpoint(area.bottom));
+        canvas.draw_text(&name, &paper.left_aligned().color(&colour), position)?;
+        Ok(true)
+    }
+
     /// Takes a place of this `width` and `height` near the marker at `(x, y)`, if there is one.
-    pub fn take(&mut self, (x, y): Pixel, width: i32, height: i32) -> Option<Place> {
+    fn take(&mut self, (x, y): Pixel, width: i32, height: i32) -> Option<Place> {
         for distance in DISTANCES {
             for (across, down) in DIRECTIONS {
                 // On a diagonal, a corner faces the marker, and is as far from it as an edge is.
