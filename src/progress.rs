@@ -280,7 +280,11 @@ impl Observer for Progress<'_> {
                     Some(false) => ", to the same bytes as before",
                     None => "",
                 };
-                if finished.seconds >= MIN_LOGGED_SECONDS || finished.changed.is_some() {
+                // Whoever forces a node wants to know whether its bytes changed.
+                let is_telling = finished
+                    .changed
+                    .is_some_and(|has_changed| has_changed || self.plan[id].always_runs());
+                if finished.seconds >= MIN_LOGGED_SECONDS || is_telling {
                     let duration = terminal::duration(finished.seconds);
                     self.log("ran", id, &format!(" in {duration}{comparison}"));
                 }

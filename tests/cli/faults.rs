@@ -219,3 +219,23 @@ fn an_editors_lock_among_the_data_is_passed_over_and_any_other_dangling_link_is_
     lab.shell("ln -s unmounted/1-3 data/1-3");
     assert!(lab.run_failing("m.toml").error().contains("data/1-3"));
 }
+
+#[test]
+fn ctrl_c_says_how_to_resume_and_the_finished_nodes_are_kept() {
+    use std::os::unix::process::ExitStatusExt;
+
+    let lab = Lab::with_chain();
+    lab.hold_up("second");
+    // The tests may have been started with Ctrl-C ignored, which `pipe` would respect.
+    let words = format!("--default-signal=INT {} run m.toml", env!("CARGO_BIN_EXE_pipe"));
+    let mut command = lab.command_of("env".as_ref(), &words);
+    let run = command.stderr(std::process::Stdio::piped()).spawn().unwrap();
+    lab.wait_for("waiting");
+    lab.shell(&format!("kill -INT {}", run.id()));
+    let output = run.wait_with_output().unwrap();
+    assert_eq!(output.status.signal(), Some(2));
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(stderr.contains("Interrupted. The finished nodes are cached"), "{stderr}");
+    lab.write("go", "");
+    assert_eq!(lab.run("m.toml").ran(), ["second", "third"]);
+}

@@ -18,6 +18,7 @@ mod leaks;
 mod learners;
 mod logs;
 mod manifests;
+mod manual;
 mod mistakes;
 mod multi_tab;
 #[cfg(feature = "torch")]
@@ -44,7 +45,6 @@ mod splits;
 mod strength;
 mod submitting;
 mod traffic;
-mod tutorial;
 mod upkeep;
 mod validation;
 mod weka;

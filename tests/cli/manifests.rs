@@ -138,3 +138,29 @@ fn a_manifest_can_say_what_to_do_without_a_variable() {
     lab.edit("m.toml", "vars.size = 2", "var.size = 2");
     assert!(lab.mistakes("check m.toml").contains("unknown key `var` in `without.word`"));
 }
+
+#[test]
+fn add_keeps_the_variants_of_an_included_stage_and_each_says_that_it_drops_them() {
+    let lab = Lab::new(crate::lab::OVERHEADS);
+    let with_variant = |table: &str| {
+        let manifest = format!("include = 'm.toml'\n[stages.{table}]\nkind = 'defense.front'\n");
+        lab.write("mine.toml", manifest);
+    };
+    with_variant("defense.add.mine");
+    assert_eq!(lab.pipe("plan mine.toml").stderr, "");
+    let defenses = lab.run("mine.toml defense").ran();
+    assert_eq!(defenses, ["defense/mine", "defense/tamaraw", "defense/wtf-pad", "traces"]);
+
+    with_variant("defense.each.mine");
+    lab.write("mine.toml", lab.read("mine.toml") + "traces = '@traces'");
+    for command in ["plan", "run"] {
+        let stderr = lab.pipe(&format!("{command} mine.toml")).stderr;
+        let note = stderr.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(note.contains("drops its variants `tamaraw`, `wtf-pad`. To keep them"), "{note}");
+    }
+
+    with_variant("defense.add.tamaraw");
+    assert!(lab.mistakes("check mine.toml").contains("has a variant `tamaraw` already"));
+    with_variant("overhead.add.mine");
+    assert!(lab.mistakes("check mine.toml").contains("has no variants to add to"));
+}

@@ -1,5 +1,8 @@
 //! The tables and figures of a report.
 
+mod figures;
+mod tables;
+
 use std::process::Command;
 
 use insta::assert_snapshot;
@@ -116,7 +119,7 @@ fn many_sites_are_ranked_even_if_their_names_are_numbers() {
     let lab = Lab::new(EXPERIMENT);
     lab.write_crawl(30, 10, 0);
     lab.run("m.toml --only scale=small --only defense=none");
-    assert!(lab.read("out/figure-sites.svg").contains("site, by rank"));
+    assert!(lab.read("out/figure-sites.svg").contains("Site, by rank"));
 }
 
 #[test]
@@ -137,7 +140,7 @@ fn over_seeds_a_point_is_the_mean_with_its_interval() {
     let seeds = lab.read("out/seeds.csv");
     let row =
         seeds.lines().find_map(|row| row.strip_prefix("tamaraw,forest,small,score,multi_tpr,"));
-    let (mean_and_interval, _seed_count) = row.unwrap().rsplit_once(',').unwrap();
+    let mean_and_interval = row.unwrap().split(',').take(3).join(",");
     let point = format!("forest,,10,{mean_and_interval}\n");
     assert!(lab.read("out/figure-curve.csv").contains(&point));
 }
@@ -181,12 +184,14 @@ print("'=1+1x" in cells, formulas)
 #[test]
 #[ignore = "needs pdflatex and pdftotext; `make test-ignored` runs it"]
 fn tables_and_figures_compile_in_a_two_column_article() {
-    let lab = run_with_markup();
-    let parts = lab.list("out").into_iter().filter_map(|name| match name.rsplit_once('.')?.1 {
-        "tex" => Some(format!("\\input{{out/{name}}}")),
-        "pdf" => Some(format!("\\noindent\\includegraphics[width=\\columnwidth]{{out/{name}}}")),
-        _ => None,
-    });
+    assert_typesets(&run_with_markup(), &["<script>", "=1+1", "a|b", "50%", "Multi-TPR"]);
+}
+
+/// Puts every table and figure in `out/` into a two-column article. Nothing may reach into the
+/// margin or off the page, and the PDF must have `texts`.
+fn assert_typesets(lab: &Lab, texts: &[&str]) {
+    let floats = lab.list("out").into_iter().filter(|name| name.ends_with(".tex"));
+    let parts = floats.map(|name| format!("\\input{{out/{name}}}\\clearpage"));
     let preamble =
         r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}";
     lab.write("paper.tex", format!("{preamble}\n{}\n\\end{{document}}", parts.format("\n\n")));
@@ -194,9 +199,10 @@ fn tables_and_figures_compile_in_a_two_column_article() {
     let status =
         Command::new("sh").args(["-c", script]).current_dir(lab.path("")).output().unwrap().status;
     let log = lab.read("paper.log");
-    assert!(status.success() && !log.contains("Overfull \\hbox"), "{log}");
+    let is_cut_off = log.contains("Overfull \\hbox") || log.contains("Float too large");
+    assert!(status.success() && !is_cut_off, "{log}");
     let typeset = lab.read("paper.txt");
-    for text in ["<script>", "=1+1", "a|b", "50%", "Multi-TPR"] {
+    for text in texts {
         assert!(typeset.contains(text), "the PDF lacks {text}");
     }
 }
@@ -284,4 +290,8 @@ fn a_total_counts_a_value_once_that_several_rows_repeat() {
     let last_cells = table.lines().filter_map(|row| row.strip_suffix('|')?.rsplit('|').next());
     let decoys = last_cells.filter_map(|cell| cell.trim().replace(',', "").parse::<f64>().ok());
     assert_eq!(decoys.collect_vec(), [lab.result(",overhead,decoys"); 3], "{table}");
+
+    // GooPIR's three fakes for each query are a ratio, and not 300%.
+    let headline = lab.read("out/table-headline.md");
+    assert!(headline.contains("Decoys per query |") && headline.contains("| 3.0 |"), "{headline}");
 }

@@ -48,12 +48,13 @@ impl StageSpec {
     pub fn replacement_note(&self, name: &str) -> Option<String> {
         let dropped = self.dropped_labels.iter().map(|label| format!("`{label}`")).join(", ");
         let file = self.at.source_name();
-        (!dropped.is_empty()).then(|| {
-            format!(
-                "{file} replaces the included stage `{name}`, and so drops its variants {dropped}. \
-                 To keep them, write `add` in the place of `each`."
-            )
-        })
+        let mut note = format!(
+            "{file} replaces the included stage `{name}`, and drops its variants {dropped}."
+        );
+        if !self.variants.is_empty() {
+            note += " To keep them, write `add` in the place of `each`.";
+        }
+        (!dropped.is_empty()).then_some(note)
     }
 
     /// Adds the variants in the table `add` to those that the stage has.

@@ -73,7 +73,7 @@ impl Node {
     }
 
     /// Whether the node is computed even if the cache has a result for it.
-    pub(crate) fn always_runs(&self) -> bool {
+    pub fn always_runs(&self) -> bool {
         self.forced || !self.setting.properties.cacheable
     }
 

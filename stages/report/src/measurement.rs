@@ -4,26 +4,18 @@ use pipe_data::{Metric, UNCONVERGED, Uncertainty, Unit};
 use pipe_engine::SEED;
 
 use crate::names::Names;
-use crate::node::NodeResults;
+use crate::node::{NodeResults, SampleKind};
 use crate::statistics::Estimate;
 use crate::style::Spread;
 
 /// With fewer test samples than this, a single one moves a rate by more than a percentage point.
-const ENOUGH_SAMPLES: u64 = 100;
+pub const ENOUGH_SAMPLES: u64 = 100;
 
-/// A warning that is attached to a cell of a table.
-pub struct Footnote {
-    /// The character that the cell ends in.
-    pub mark: char,
-    pub text: &'static str,
-}
+/// The mark of a rate over fewer than [`ENOUGH_SAMPLES`].
+pub const FEW_SAMPLES: char = '†';
 
-const FEW_SAMPLES: Footnote =
-    Footnote { mark: '†', text: "Fewer than 100 test samples, or for queries 100 users." };
-const NOT_CONVERGED: Footnote =
-    Footnote { mark: '‡', text: "A solver stopped before it converged." };
-
-pub const FOOTNOTES: [Footnote; 2] = [FEW_SAMPLES, NOT_CONVERGED];
+/// The mark of a value whose solver stopped before it converged.
+pub const NOT_CONVERGED: char = '‡';
 
 /// The two counts that a rate is the ratio of.
 #[derive(Clone, Copy)]
@@ -114,6 +106,11 @@ impl<'a> Replicates<'a> {
         &self.measurements[0]
     }
 
+    /// What the values count as independent samples.
+    pub fn sample_kind(&self) -> SampleKind {
+        self.first().node.map(NodeResults::sample_kind).unwrap_or_default()
+    }
+
     /// Whether one of the measurements has this seed, or like it has none.
     pub fn has_seed(&self, seed: Option<&String>) -> bool {
         self.measurements.iter().any(|measurement| measurement.seed() == seed)
@@ -171,7 +168,7 @@ impl<'a> Replicates<'a> {
         (mean - other_mean).abs() <= reach
     }
 
-    /// Returns the marks of the [`FOOTNOTES`] that apply to this cell.
+    /// Returns the marks, such as [`FEW_SAMPLES`], that apply to this cell.
     pub fn footnote_marks(&self) -> String {
         let nodes = self.measurements.iter().filter_map(|measurement| measurement.node);
         let metrics = nodes.flat_map(|node| &node.metrics.metrics);
@@ -183,10 +180,10 @@ impl<'a> Replicates<'a> {
         }
         let mut uncertainties = self.measurements.iter().filter_map(|value| value.uncertainty);
         if uncertainties.any(|uncertainty| uncertainty.samples < ENOUGH_SAMPLES) {
-            marks.push(FEW_SAMPLES.mark);
+            marks.push(FEW_SAMPLES);
         }
         if unconverged.any(|metric| metric.value.is_some_and(|share| share > 0.0)) {
-            marks.push(NOT_CONVERGED.mark);
+            marks.push(NOT_CONVERGED);
         }
         marks
     }

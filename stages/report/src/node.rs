@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use pipe_data::{Metric, Metrics, THRESHOLD};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::frontier::Frontier;
@@ -37,10 +38,44 @@ pub enum Origin {
     KeptPoint,
 }
 
+/// The independent samples that a rate and its interval rest on.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SampleKind {
+    #[default]
+    Samples,
+    Users,
+}
+
+impl SampleKind {
+    /// What a caption calls them.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Samples => "test samples",
+            Self::Users => "users",
+        }
+    }
+
+    /// How a caption explains the whiskers of a single run.
+    pub fn whiskers_note(self) -> String {
+        format!("Whiskers are 95% confidence intervals over the {}.", self.noun())
+    }
+}
+
 impl NodeResults {
     /// Returns the node's metric called `name`, if it has one.
     pub fn metric(&self, name: &str) -> Option<&Metric> {
         self.metrics.metrics.iter().find(|metric| metric.name == name)
+    }
+
+    /// What the node's rates count as independent samples. For queries those are the users.
+    pub fn sample_kind(&self) -> SampleKind {
+        let is_of_queries = ["mean_tpr", "identified", "users"].map(|name| self.metric(name));
+        if is_of_queries.iter().any(Option::is_some) {
+            SampleKind::Users
+        } else {
+            SampleKind::Samples
+        }
     }
 
     /// Whether the node's rates were taken at a decision threshold that none of its labels states.

@@ -40,7 +40,7 @@ pub struct Style {
     /// The size of all text in the figures. Tables are laid out for a paper whose small text has
     /// this size.
     #[serde_inline_default(9.0)]
-    #[schemars(range(min = 5, max = 14), extend("x-added" = [9.0]))]
+    #[schemars(range(min = 5, max = 14), extend("x-added" = [7.5, 9.0]))]
     pub font_size_pt: f64,
     /// The width of one column of the paper, which most figures fill.
     #[serde_inline_default(3.3)]

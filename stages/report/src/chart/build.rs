@@ -83,6 +83,10 @@ pub fn build_charts(plot: &Plot, mut frame: Frame, report_style: &Style) -> Resu
         notes.push(format!("Seed {seed} only."));
     }
     let mapping = Mapping::new(plot, &frame, style, numeric_x);
+    if plot.point_labels == Some(true) && !mapping.point_fields.is_empty() {
+        let mut fields = mapping.point_fields.iter().map(|field| report_style.names.field(field));
+        notes.push(format!("The text beside a point gives its {}.", fields.join(" and ")));
+    }
     let panels = gather_panels(plot, &frame, &mapping, &report_style.names)?;
     let panel_count = panels.len();
     ensure!(panel_count <= MAX_PANELS, "it has {panel_count} panels; keep some with `only`");

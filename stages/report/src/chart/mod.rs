@@ -21,7 +21,7 @@ mod strips;
 pub use build::build_charts;
 pub use draw::draw_svg;
 pub use labels::{Area, Room};
-pub use model::{Chart, ChartAxis, MAX_SERIES, SAMPLE_WHISKERS_NOTE, Section, whisker};
+pub use model::{Chart, ChartAxis, MAX_SERIES, Section, whisker};
 pub use paper::Paper;
 pub use pen::{Canvas, Pen, Pixel};
 pub use pick::pick_charts;

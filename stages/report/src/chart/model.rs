@@ -13,10 +13,6 @@ pub const MAX_SERIES: usize = 24;
 /// its axes allow that.
 pub const EASY_SERIES: usize = 8;
 
-/// How a caption explains the whiskers of a single run.
-pub const SAMPLE_WHISKERS_NOTE: &str =
-    "Whiskers are 95% intervals over the test samples, which for queries are the users.";
-
 /// All that one figure shows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Chart {

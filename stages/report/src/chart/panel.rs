@@ -6,7 +6,7 @@
 use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 
-use super::model::{Chart, ChartAxis, ChartStyle, Point, SAMPLE_WHISKERS_NOTE, Series};
+use super::model::{Chart, ChartAxis, ChartStyle, Point, Series};
 use crate::frame::ViewOptions;
 use crate::measurement::{Measurement, Replicates};
 use crate::style::Spread;
@@ -86,7 +86,7 @@ impl<'a> Panel<'a> {
     pub fn fill(self, chart: &mut Chart, view: &ViewOptions, x_is_numeric: bool, spread: Spread) {
         let max_categories = view.top.unwrap_or(usize::MAX);
         let mut categories = IndexSet::new();
-        let mut has_several_seeds = false;
+        let mut whiskers_note = None;
 
         for (series, mut values_by_point) in self.series {
             if view.sort.is_some() {
@@ -103,7 +103,11 @@ impl<'a> Panel<'a> {
                     let (category, _) = categories.insert_full(key.x);
                     category as f64
                 };
-                has_several_seeds |= values.xs.len() > 1;
+                if values.xs.len() > 1 {
+                    whiskers_note = Some(spread.whiskers_note());
+                } else if values.ys.interval().is_some() {
+                    whiskers_note.get_or_insert_with(|| values.ys.sample_kind().whiskers_note());
+                }
                 if x_is_numeric || x < max_categories as f64 {
                     let mut point = Point { x, y, label: key.label, ..Point::default() };
                     if chart.style != ChartStyle::Curve {
@@ -131,7 +135,7 @@ impl<'a> Panel<'a> {
                 series.points = thinned(&series.points);
             }
         }
-        add_reading_notes(chart, has_several_seeds.then_some(spread));
+        add_reading_notes(chart, whiskers_note);
     }
 }
 
@@ -158,13 +162,10 @@ fn thinned(points: &[Point]) -> Vec<Point> {
     others.iter().step_by(step).chain([last]).cloned().collect()
 }
 
-/// Says what the whiskers mean, and which points are drawn at an edge. `seed_spread` is `None` if
-/// there is only one seed.
-fn add_reading_notes(chart: &mut Chart, seed_spread: Option<Spread>) {
+/// Says what the whiskers mean, and which points are drawn at an edge.
+fn add_reading_notes(chart: &mut Chart, whiskers_note: Option<String>) {
     if chart.points().any(|point| point.whisker().is_some()) {
-        chart
-            .notes
-            .push(seed_spread.map_or(SAMPLE_WHISKERS_NOTE.to_owned(), Spread::whiskers_note));
+        chart.notes.extend(whiskers_note);
     }
     let is_outside = |axis: &ChartAxis, value: f64| {
         axis.range.is_some_and(|[low, high]| !(low..=high).contains(&value))

@@ -75,6 +75,11 @@ impl Paper {
         })
     }
 
+    /// Returns the font if it is the built-in serif one, whose licence lets a page embed it.
+    pub fn built_in_serif(&self) -> Option<&'static [u8]> {
+        (self.font_data == SERIF).then_some(SERIF)
+    }
+
     /// Converts a length in print to pixels.
     pub fn pixels(&self, inches: f64) -> i32 {
         (inches * self.pixels_per_inch).round() as i32

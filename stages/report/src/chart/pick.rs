@@ -49,9 +49,11 @@ pub fn pick_charts(nodes: &[NodeResults], sweeps: &Sweeps, style: &Style) -> Vec
     for plots in [overhead_plots(nodes), headline_plots(nodes)] {
         for (position, plot) in plots.iter().enumerate() {
             let mut drawn = charts_of(plot);
+            if drawn.iter().any(is_too_full_for_labels) {
+                drawn = charts_of(&Plot { point_labels: None, ..plot.clone() });
+            }
             if let [only] = &mut drawn[..] {
                 only.is_main = position == 0;
-                only.has_point_labels &= only.points().count() <= MAX_LABELLED_POINTS;
             }
             charts.extend(drawn);
         }
@@ -61,6 +63,10 @@ pub fn pick_charts(nodes: &[NodeResults], sweeps: &Sweeps, style: &Style) -> Vec
         charts.extend(detail_plot.charts(nodes, sweeps, style));
     }
     charts
+}
+
+fn is_too_full_for_labels(chart: &Chart) -> bool {
+    chart.has_point_labels && chart.points().count() > MAX_LABELLED_POINTS
 }
 
 fn strings(names: &[&str]) -> Vec<String> {
@@ -163,7 +169,7 @@ fn overhead_plots(nodes: &[NodeResults]) -> Vec<Plot> {
     if let Some(&axis) = attack_axis {
         let mut plot = as_trade_off(against(first_cost));
         plot.view.highest = Some(axis.clone());
-        let title = "What each defense costs, and how well the strongest attack does against it";
+        let title = "What each defense costs, and how well attacks do against it";
         plots.push(titled("trade-off", title, plot));
     }
     for cost in costs {

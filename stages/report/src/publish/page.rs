@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use minijinja::{Environment, Value, context};
@@ -71,6 +72,7 @@ impl Page<'_> {
             title => record.title.as_ref().unwrap_or(&record.name),
             tables => self.tables.iter().map(|styled| table_context(&styled.table)).collect_vec(),
             remarks => self.remarks,
+            serif_font => self.serif_font(),
             main_figures,
             figure_sections,
             command => record.command_line(),
@@ -90,6 +92,13 @@ impl Page<'_> {
         // The template's name ends in `.html`, which makes minijinja escape every variable.
         let template = include_str!("report.html");
         Ok(Environment::new().render_named_str("report.html", template, variables)?)
+    }
+
+    /// Returns the default font in Base64, if a figure uses it. Few readers have it installed, and
+    /// a wider substitute would not fit the figures.
+    fn serif_font(&self) -> Option<Value> {
+        let font = self.figures.iter().find_map(|figure| figure.paper.built_in_serif())?;
+        Some(Value::from_safe_string(BASE64_STANDARD.encode(font)))
     }
 
     /// Returns the figures that the page opens with, and the sections that hold the others.

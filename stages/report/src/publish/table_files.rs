@@ -121,10 +121,13 @@ impl StyledTable {
         let em_points = TABLE_EM_SHARE * style.font_size_pt;
         let ems = |inches: f64| USABLE_SHARE * inches * POINTS_PER_INCH / em_points;
         let (column, page) = (ems(style.column_width_in), ems(style.page_width_in));
-        let sections = match table.fitted_upright(&EM_RULER, column) {
-            Some(whole) => vec![whole],
-            None => table.arranged(&EM_RULER, page),
-        };
+        let mut sections = table.arranged(&EM_RULER, page);
+        // A table that is in one piece on the page, as it is or transposed, may fit a column too.
+        if let [whole] = &mut sections[..]
+            && let Some(narrow) = whole.fitted_upright(&EM_RULER, column)
+        {
+            *whole = narrow;
+        }
         let is_wide = sections.iter().any(|section| EM_RULER.table_width(section) > column);
         (sections, is_wide)
     }

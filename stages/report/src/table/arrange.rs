@@ -1,6 +1,6 @@
 //! Fitting a table into a width without making its text smaller.
 //!
-//! The remedies, in order, are to break long headings into two lines, to transpose the table, and
+//! The remedies, in order, are to break long headings and labels into two lines, to transpose the table, and
 //! to cut it into sections that stand one below another. A line break is a newline in the text.
 
 use itertools::{Itertools, chain};
@@ -30,6 +30,14 @@ pub struct Ruler {
 impl Ruler {
     fn text_width(&self, text: &str) -> f64 {
         text.lines().map(self.line_width).fold(0.0, f64::max)
+    }
+
+    /// Breaks `text` at the space that narrows it most, if it has one.
+    fn in_two_lines(&self, text: &str) -> String {
+        let break_at = |space: usize| format!("{}\n{}", &text[..space], &text[space + 1..]);
+        let choices = text.match_indices(' ').map(|(space, _)| break_at(space));
+        let narrowest = choices.min_by(|a, b| self.text_width(a).total_cmp(&self.text_width(b)));
+        narrowest.unwrap_or(text.to_owned())
     }
 
     /// The width of the widest cell in a value column.
@@ -64,7 +72,8 @@ impl ResultTable {
     pub fn fitted_upright(&self, ruler: &Ruler, max_width: f64) -> Option<Self> {
         let table = self.with_long_texts_broken();
         let narrower = table.with_headings_broken(ruler);
-        [table, narrower].into_iter().find(|table| ruler.table_width(table) <= max_width)
+        let narrowest = narrower.with_last_labels_broken(ruler);
+        [table, narrower, narrowest].into_iter().find(|table| ruler.table_width(table) <= max_width)
     }
 
     /// Returns the table in as few sections of at most `max_width` as it can. Only a section of a
@@ -174,18 +183,26 @@ impl ResultTable {
         table
     }
 
-    /// Breaks each lower heading that is wider than its cells at the space that narrows it most.
+    /// Breaks each lower heading that is wider than its cells.
     fn with_headings_broken(&self, ruler: &Ruler) -> Self {
         let mut table = self.clone();
         for (index, column) in table.columns.iter_mut().enumerate() {
-            let label = &column.label;
-            if ruler.text_width(label) > ruler.cells_width(self, index) {
-                let break_at =
-                    |space: usize| format!("{}\n{}", &label[..space], &label[space + 1..]);
-                let choices = label.match_indices(' ').map(|(space, _)| break_at(space));
-                let narrowest =
-                    choices.min_by(|a, b| ruler.text_width(a).total_cmp(&ruler.text_width(b)));
-                column.label = narrowest.unwrap_or(label.clone());
+            if ruler.text_width(&column.label) > ruler.cells_width(self, index) {
+                column.label = ruler.in_two_lines(&column.label);
+            }
+        }
+        table
+    }
+
+    /// Breaks each row's last label if it is wider than the widest of them is in two lines.
+    fn with_last_labels_broken(&self, ruler: &Ruler) -> Self {
+        let labels = self.rows.iter().filter_map(|row| row.labels.last());
+        let broken_widths = labels.map(|label| ruler.text_width(&ruler.in_two_lines(label)));
+        let least_width = broken_widths.fold(0.0, f64::max);
+        let mut table = self.clone();
+        for label in table.rows.iter_mut().filter_map(|row| row.labels.last_mut()) {
+            if ruler.text_width(label) > least_width {
+                *label = ruler.in_two_lines(label);
             }
         }
         table

@@ -7,7 +7,7 @@ use super::best::BestValues;
 use super::model::{Cell, Notation};
 use crate::format::format_value;
 use crate::glossary::caption_definitions;
-use crate::measurement::{Counts, Measurement, Replicates};
+use crate::measurement::{Counts, FEW_SAMPLES, Measurement, Replicates};
 use crate::style::Style;
 
 /// The text of a value that is undefined.
@@ -104,7 +104,9 @@ impl<'a> CellWriter<'a> {
         let metrics = self.cells.iter().map(|cell| cell.first()).unique_by(|first| first.name);
         let headings = metrics.map(|first| (first.name, first.heading(&self.style.names)));
         let bold = self.best.as_ref().map(|best| best.note(self.style));
-        Notation { notes, bold, definitions: caption_definitions(headings) }
+        let marked = self.cells.iter().find(|cell| cell.footnote_marks().contains(FEW_SAMPLES));
+        let few_of = marked.map(|cell| cell.sample_kind()).unwrap_or_default();
+        Notation { notes, bold, definitions: caption_definitions(headings), few_of }
     }
 }
 

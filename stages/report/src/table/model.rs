@@ -3,8 +3,9 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::measurement::{FOOTNOTES, Footnote};
+use crate::measurement::{ENOUGH_SAMPLES, FEW_SAMPLES, NOT_CONVERGED};
 use crate::names::Names;
+use crate::node::SampleKind;
 
 /// A table of results. Each row starts with its labels, and goes on with formatted values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,6 +37,8 @@ pub struct Notation {
     pub bold: Option<String>,
     /// These define the metrics.
     pub definitions: Vec<String>,
+    /// What the values that are marked as resting on few samples have few of.
+    pub few_of: SampleKind,
 }
 
 /// The heading of one column of values.
@@ -100,7 +103,10 @@ impl ResultTable {
     /// Returns the sentences that explain the cells' text, with its marks such as †.
     pub fn footnotes(&self) -> Vec<String> {
         let mut footnotes = self.notation.notes.clone();
-        for Footnote { mark, text } in FOOTNOTES {
+        let few_samples =
+            format!("Based on fewer than {ENOUGH_SAMPLES} {}.", self.notation.few_of.noun());
+        let not_converged = "A solver stopped before it converged.".to_owned();
+        for (mark, text) in [(FEW_SAMPLES, few_samples), (NOT_CONVERGED, not_converged)] {
             if self.rows.iter().flat_map(|row| &row.cells).any(|cell| cell.text.contains(mark)) {
                 footnotes.push(format!("{mark} {text}"));
             }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use pipe_data::{Metric, Unit};
 
 use super::model::{Curve, Setting, TradeOff};
-use crate::chart::{ChartAxis, MAX_SERIES, SAMPLE_WHISKERS_NOTE};
+use crate::chart::{ChartAxis, MAX_SERIES};
 use crate::frontier::{FrontierView, Verdict, find_beaters};
 use crate::glossary::caption_definitions;
 use crate::style::Style;
@@ -174,7 +174,7 @@ fn reading_notes(view: &FrontierView, rows: Rows, curves: &[Curve], style: &Styl
                 notes.push(note.to_owned());
             }
         } else {
-            notes.push(SAMPLE_WHISKERS_NOTE.to_owned());
+            notes.extend(view.any_test().map(|test| test.results.sample_kind().whiskers_note()));
         }
     }
     notes
