@@ -1,7 +1,6 @@
 """Times each stage of kinds.toml and each command at two sizes, and a stage's peer beside it."""
 
 import argparse
-import subprocess
 import sys
 import tempfile
 import time
@@ -9,7 +8,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from measure import HERE, TimedProcess, repeat_briefly, time_process
+from measure import HERE, TimedProcess, repeat_briefly, run_peer, time_process
 
 MANIFEST = HERE / "kinds.toml"
 SIZES = ("small", "large")
@@ -102,8 +101,7 @@ class KindsBench:
             seconds.append(node["seconds"])
             megabytes.append(run.megabytes)
             if has_peer:
-                peer = [self.python, "-B", HERE / "peers.py", stage, *inputs]
-                peer_seconds = time_process(peer).output
+                peer_seconds = run_peer(self.python, "kinds", stage, *inputs).output
                 ratios.append(peer_seconds / node["seconds"])
                 peer_cell = f"{peer_seconds:.3f}"
         reading = seconds_to_read([str(self.scratch / size)] if stage == "loaded" else inputs)
@@ -133,7 +131,7 @@ def main() -> None:
     parser.add_argument("--python", default=sys.executable, help="the Python that runs the peers")
     parser.add_argument("--pipe", type=Path, default=HERE.parent / "target/release/pipe")
     args = parser.parse_args()
-    peers = subprocess.check_output([args.python, "-B", HERE / "peers.py"], text=True).split()
+    peers = run_peer(args.python, "kinds").output
     print("| Kind | Stage | Seconds | MB | Reading, s | Peer, s | Ratio |\n|---|---|" + "--:|" * 5)
     with tempfile.TemporaryDirectory() as scratch:
         bench = KindsBench(args.pipe, args.python, args.set, Path(scratch))

@@ -5,12 +5,14 @@ A peer is the program that a researcher would use for the same job without `pipe
 
 import ctypes
 import json
+import math
 import os
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,32 +54,26 @@ class Comparison:
 
     def ratio(self) -> float:
         """Returns a ratio that is above 1 where `pipe` does better."""
-        return self.peer / self.pipe if self.unit == "s" else self.pipe / self.peer
+        above, below = (self.peer, self.pipe) if self.unit == "s" else (self.pipe, self.peer)
+        return above / below if below else math.nan
 
 
-@dataclass
-class Bench:
-    """The programs and the data that the jobs of run.py use."""
+class Stopwatch:
+    """Keeps the wall time of each step of a peer."""
 
-    program: Path
-    """The `pipe` to measure."""
-    python: str
-    """The interpreter that runs the peers."""
-    peers: Path
-    traces: Path
-    log: Path
-    simulators: Path
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
 
-    def run_pipe(self, manifest: str, *options: str, threads: int = 0) -> TimedProcess:
-        """Runs a manifest of this folder with an empty cache, by default on all cores."""
-        with tempfile.TemporaryDirectory() as scratch:
-            command = ["env", f"RAYON_NUM_THREADS={threads}", self.program, "run", HERE / manifest]
-            folders = ["--cache", f"{scratch}/cache", "--out", f"{scratch}/out"]
-            return time_process([*command, *folders, "--json", *options])
+    @contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] = time.perf_counter() - start
 
-    def run_peer(self, *arguments: object) -> TimedProcess:
-        """Runs Python with `arguments`, in the folder of the peers' scripts."""
-        return time_process([self.python, "-B", *arguments], self.peers)
+
+def run_peer(python: str, peer: str, *arguments: object) -> TimedProcess:
+    """Runs a module of the package `peers`. Paths among the arguments must be absolute."""
+    return time_process([python, "-B", "-m", f"peers.{peer}", *arguments], HERE)
 
 
 def time_process(

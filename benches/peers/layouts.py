@@ -1,4 +1,8 @@
-"""`write FOLDER WANG14 LOG` saves the data in each layout. `load PATH` times Python's usual way."""
+"""Writes data in each layout that `pipe` reads, and times the usual way to load one in Python.
+
+python -m peers.layouts write FOLDER TRACES LOG
+python -m peers.layouts load PATH
+"""
 
 import json
 import pickle
@@ -14,14 +18,15 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pandas as pd
+from crawl import list_crawl
 
-Crawl = list[tuple[int, int, Any]]
+Visits = list[tuple[int, int, Any]]
 WIDTH = 5000
 CLIENT = "10.0.0.2"
 AOL = ["AnonID", "Query", "QueryTime"]
 
 
-def write_folders(crawl: Crawl, folder: Path) -> None:
+def write_folders(crawl: Visits, folder: Path) -> None:
     for site, visit, cells in crawl:
         rows = [(round(seconds * 1e9), sign > 0) for seconds, sign in cells.tolist()]
         ways = ["circpad_cell_event_nonpadding_received", "circpad_cell_event_nonpadding_sent"]
@@ -45,7 +50,7 @@ def write_folders(crawl: Crawl, folder: Path) -> None:
                 writer.writepkt(bytes(dpkt.ethernet.Ethernet(data=ip)), seconds)
 
 
-def write_packet_lists(crawl: Crawl, folder: Path) -> None:
+def write_packet_lists(crawl: Visits, folder: Path) -> None:
     """One visit in ten, as the capture tools print it. For QUIC it is a capture of UDP."""
     (folder / "quic").mkdir()
     for site, visit, cells in crawl[::10]:
@@ -80,7 +85,7 @@ def write_packet_lists(crawl: Crawl, folder: Path) -> None:
                 writer.writepkt(bytes(dpkt.ethernet.Ethernet(data=ip)), time)
 
 
-def write_tables_and_trees(crawl: Crawl, folder: Path) -> None:
+def write_tables_and_trees(crawl: Visits, folder: Path) -> None:
     lengths = [len(cells) for _, _, cells in crawl]
     all_cells = np.concatenate([cells for _, _, cells in crawl])
     table = pd.DataFrame(
@@ -105,7 +110,7 @@ def write_tables_and_trees(crawl: Crawl, folder: Path) -> None:
     (folder / "sites.pkl").write_bytes(pickle.dumps(by_site))
 
 
-def write_arrays(crawl: Crawl, folder: Path) -> None:
+def write_arrays(crawl: Visits, folder: Path) -> None:
     padded = np.zeros((len(crawl), WIDTH, 2))
     for row, (_, _, cells) in zip(padded, crawl, strict=True):
         row[: len(cells)] = cells[:WIDTH]
@@ -274,9 +279,10 @@ LOGS: dict[str, Callable[[Path], object]] = {
 
 
 def write(folder: Path, traces: Path, log: Path) -> object:
-    """From Wang14's monitored traces. Returns the kind that reads each file."""
-    names = [(site, visit) for site in range(100) for visit in range(90)]
-    crawl = [(s, v, np.loadtxt(traces / f"{s}-{v}", ndmin=2)) for s, v in names]
+    """Writes the monitored traces and the log. Returns the kind that reads each file."""
+    crawl = []
+    for site, files in list_crawl(traces).visits_by_site.items():
+        crawl += [(site, visit, np.loadtxt(file, ndmin=2)) for visit, file in enumerate(files)]
     write_folders(crawl, folder)
     write_packet_lists(crawl, folder)
     write_tables_and_trees(crawl, folder)

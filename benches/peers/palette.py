@@ -1,9 +1,10 @@
-"""Runs Palette's original scripts on Wang14, and prints their times and results.
+"""Runs Palette's original scripts, and prints their times and results.
 
-    palette.py TRACES CHECKOUT FIRST_SITE STEPS
+    python -m peers.palette TRACES VISITS CHECKOUT FIRST_SITE STEPS
 
-CHECKOUT is one of kxdkxd/Palette. It is fitted on visits 0 to 79 of each site, with about STEPS
-steps for each anonymity set, and then defends visits 0 to 4. Times leave out reading the files.
+CHECKOUT is one of kxdkxd/Palette. It is fitted on the training rows of palette.toml, with about
+STEPS steps for each anonymity set, and then defends the first VISITS visits to each site. Sites are
+numbered from 0 in their order. Times leave out reading the files.
 """
 
 import importlib
@@ -24,16 +25,18 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import torch
-from simulators import load_functions
+from crawl import list_crawl
 
-SITES = 100
-TRAINING_VISITS = 80
-DEFENDED_VISITS = 5
+from peers.simulators import load_functions
+
+TEST_FRACTION = 0.112
 SET_SIZE = 30
 EPOCHS = 100
 
 
-def fit(traces: Path, scripts: Path, const: Any, first_site: int, steps: int) -> SimpleNamespace:
+def fit(
+    files_by_site: list[list[Path]], scripts: Path, const: Any, first_site: int, steps: int
+) -> SimpleNamespace:
     """The scripts pass their results on in files, which this writes into the working directory."""
     utils = importlib.import_module("utils.my_utils")
     features = load_functions(
@@ -43,11 +46,8 @@ def fit(traces: Path, scripts: Path, const: Any, first_site: int, steps: int) ->
     refinement = importlib.import_module("refinement")
     vars(refinement).update(device="cpu")
     vars(utils).update(device="cpu")
-    sites = np.arange(SITES).repeat(TRAINING_VISITS)
-    cells = [
-        np.loadtxt(traces / f"{site}-{row % TRAINING_VISITS}", ndmin=2).T
-        for row, site in enumerate(sites)
-    ]
+    sites = np.array([site for site, files in enumerate(files_by_site) for _ in files])
+    cells = [np.loadtxt(file, ndmin=2).T for files in files_by_site for file in files]
     Path("cluster_result").mkdir()
     Path("json").mkdir()
 
@@ -57,20 +57,21 @@ def fit(traces: Path, scripts: Path, const: Any, first_site: int, steps: int) ->
     np.save("train.npy", np.array({"dataset": matrices, "label": sites}))
     with patch.object(np.random, "choice", return_value=[first_site]):
         sets, super_matrices = cluster["website_clustering"](
-            np.arange(SITES), cluster["get_matrix"]("train.npy"), SET_SIZE
+            np.arange(len(files_by_site)), cluster["get_matrix"]("train.npy"), SET_SIZE
         )
     super_matrices = np.maximum(super_matrices, 1)
     sets_of_site = {site: [number] for number, members in enumerate(sets) for site in members}
     shares = utils.get_PMF("train.npy", sets_of_site, len(sets), const.TAM_LENGTH)
     Path("cluster_result/total_set.pkl").write_bytes(pickle.dumps(sets))
     np.save("cluster_result/super_matrices.npy", super_matrices)
+    rows_per_set = SET_SIZE * len(sites) // len(files_by_site)
     options = SimpleNamespace(
         seed=1,
         anonymity_dir="cluster_result/",
         anonymity_suffix="",
         lr=1e-4,
         num_epochs=EPOCHS,
-        batch_size=-(-EPOCHS * SET_SIZE * TRAINING_VISITS // steps),
+        batch_size=-(-EPOCHS * rows_per_set // steps),
     )
     refinement.refine("", options)
     return SimpleNamespace(
@@ -83,11 +84,13 @@ def fit(traces: Path, scripts: Path, const: Any, first_site: int, steps: int) ->
     )
 
 
-def defend(traces: Path, scripts: Path, const: Any, fitted: SimpleNamespace) -> dict[str, float]:
+def defend(
+    files_by_site: list[list[Path]], scripts: Path, const: Any, fitted: SimpleNamespace
+) -> dict[str, float]:
     texts = {
-        f"{site}-{visit}": (traces / f"{site}-{visit}").read_text()
-        for site in range(SITES)
-        for visit in range(DEFENDED_VISITS)
+        f"{site}-{visit}": file.read_text()
+        for site, files in enumerate(files_by_site)
+        for visit, file in enumerate(files)
     }
     simulator = load_functions(
         scripts / "regularization.py",
@@ -123,15 +126,20 @@ def defend(traces: Path, scripts: Path, const: Any, fitted: SimpleNamespace) -> 
 
 
 def main() -> None:
-    traces, scripts = Path(sys.argv[1]).resolve(), Path(sys.argv[2], "Simulation/palette").resolve()
-    first_site, steps = int(sys.argv[3]), int(sys.argv[4])
+    crawl, per_site = list_crawl(Path(sys.argv[1]).resolve()), int(sys.argv[2])
+    scripts = Path(sys.argv[3], "Simulation/palette").resolve()
+    first_site, steps = int(sys.argv[4]), int(sys.argv[5])
+    to_fit, to_defend = [], []
+    for visits in crawl.visits_by_site.values():
+        to_fit.append(visits[: len(visits) - int(TEST_FRACTION * len(visits))])
+        to_defend.append(visits[:per_site])
     sys.path.insert(0, str(scripts))
     const: Any = importlib.import_module("const")
-    const.MONITORED_SITE_NUM = SITES
+    const.MONITORED_SITE_NUM = crawl.sites
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch), redirect_stdout(io.StringIO()):
-        fitted = fit(traces, scripts, const, first_site, steps)
-        defended = defend(traces, scripts, const, fitted)
+        fitted = fit(to_fit, scripts, const, first_site, steps)
+        defended = defend(to_defend, scripts, const, fitted)
     sets = {"sets": fitted.sets, "super_matrix_cells": fitted.cells}
     print(json.dumps({"fit_seconds": fitted.seconds} | defended | sets))
 

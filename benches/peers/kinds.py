@@ -1,6 +1,6 @@
 """The stages of kinds.toml, as one would write them with NumPy, pandas, scikit-learn and PyTorch.
 
-    peers.py STAGE INPUT_FOLDER...
+    python -m peers.kinds STAGE INPUT_FOLDER...
 
 This prints the seconds that it takes to get from the inputs' files to a file of the result. Without
 arguments, it lists the stages that have a peer.
@@ -43,15 +43,10 @@ from sklearn import (
 )
 from sklearn.feature_extraction.text import CountVectorizer
 
-Array = Any
+from peers.features import MAX_CELLS, cumul, tam
+from peers.queries import WORD_PATTERN
+from peers.traces import Array
 
-# This matches a word as WEKA's tokenizer finds it.
-WORD_PATTERN = r"[^ .,;:'\"()?!]+"
-
-MAX_CELLS = 5000
-TAM_SLOTS = 1800
-TAM_SECONDS = 80
-CUMUL_POINTS = 100
 CLUSTERS = 20
 TICK_NS = 10_000_000
 OVERLAPS = (0.1, 0.2, 0.3, 0.4, 0.5)
@@ -211,22 +206,6 @@ def counts(_seconds: Array, directions: Array) -> Array:
     return np.array([outgoing, len(directions) - outgoing], np.float32)
 
 
-def cumul(_seconds: Array, directions: Array) -> Array:
-    cells = len(directions)
-    positions = np.arange(1, CUMUL_POINTS + 1) * (cells / CUMUL_POINTS)
-    points = np.interp(positions, np.arange(1, cells + 1), -directions.cumsum())
-    outgoing = np.count_nonzero(directions > 0)
-    # The totals come once as counts and once as sizes, which for cells are the same.
-    return np.concatenate([[outgoing, cells - outgoing] * 2, points], dtype=np.float32)
-
-
-def tam(seconds: Array, directions: Array) -> Array:
-    seconds, directions = np.minimum(seconds[:MAX_CELLS], TAM_SECONDS), directions[:MAX_CELLS]
-    slots = (seconds * ((TAM_SLOTS - 1) / TAM_SECONDS)).astype(int)
-    columns = slots + TAM_SLOTS * (directions < 0)
-    return np.bincount(columns, minlength=2 * TAM_SLOTS).astype(np.float32)
-
-
 def overhead(original: Path, defended: Path) -> object:
     def totals(folder: Path) -> Array:
         """Returns the cells, the outgoing cells and the duration of each trace."""
@@ -355,7 +334,7 @@ def open_world(model: Path) -> object:
 
 
 def multi_label(model: Path) -> object:
-    """Gives P@k, MAP@k and AUC. The rankings are stored, so it sorts no scores for the first two."""
+    """Gives P@k, MAP@k and AUC. The first two use the stored rankings, and sort no scores."""
     rows = read_table(model, "predictions")
     classes = pd.Index(json.loads(rows.schema.metadata[b"pipe"])["classes"])
     labels, offsets = flatten(rows["labels"])
@@ -474,7 +453,7 @@ def time_peer(peer: Callable[..., object], inputs: list[Path]) -> float:
 
 def main() -> None:
     if len(sys.argv) == 1:
-        print(" ".join(PEERS))
+        print(json.dumps(list(PEERS)))
         return
     warnings.simplefilter("ignore")
     stage, *folders = sys.argv[1:]

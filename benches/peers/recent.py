@@ -1,6 +1,6 @@
 """Times training steps of the authors' own WFCAT, Laserbeak or ARES in tuned PyTorch.
 
-    recent.py CHECKOUTS wfcat|df-multi|tuned|attention|ares STEPS
+    python -m peers.recent CHECKOUTS wfcat|df-multi|tuned|attention|ares CLASSES STEPS
 
 CHECKOUTS is a folder with the authors' repositories, under their own names. It prints JSON with the
 traces a second, as the code is written and with its 1-D layers made to run channels last. Both have
@@ -21,12 +21,13 @@ from measure import keep_freed_memory
 from torch import nn
 from torch.nn import functional
 
+from peers.networks import has_bfloat16
+
 BATCH = 64
-CLASSES = 50
 LASERBEAK_CONFIGS = {"df-multi": "df-multi", "tuned": "tuned-multi", "attention": "laserbeak"}
 
 
-def build(checkouts: Path, network: str) -> tuple[Any, torch.Tensor]:
+def build(checkouts: Path, network: str, classes: int) -> tuple[Any, torch.Tensor]:
     """Returns the authors' model, and a batch for it."""
 
     def load(folder: str, module: str) -> Any:
@@ -35,13 +36,13 @@ def build(checkouts: Path, network: str) -> tuple[Any, torch.Tensor]:
 
     if network == "wfcat":
         batch = torch.rand(BATCH, 9, 2, 1800).to(memory_format=torch.channels_last)
-        return load("wfcat/src", "models.wfcat").WFCAT(CLASSES), batch
+        return load("wfcat/src", "models.wfcat").WFCAT(classes), batch
     if network == "ares":
         module = load("Website-Fingerprinting-Library/WFlib/models", "ARES")
-        return module.ARES(CLASSES), torch.rand(BATCH, 8, 8000)
+        return module.ARES(classes), torch.rand(BATCH, 8, 8000)
     folder = "Laserbeak-WF-Classifier"
     config = (checkouts / folder / "configs" / f"{LASERBEAK_CONFIGS[network]}.json").read_text()
-    model = load(folder, "src.transdfnet").DFNet(CLASSES, 6, **json.loads(config))
+    model = load(folder, "src.transdfnet").DFNet(classes, 6, **json.loads(config))
     return model, torch.rand(BATCH, 6, 7000)
 
 
@@ -65,16 +66,18 @@ def as_image(layer: Any, x: torch.Tensor) -> Any:
     return y.squeeze(2)
 
 
-def traces_per_second(model: Any, batch: torch.Tensor, network: str, steps: int) -> float:
+def traces_per_second(
+    model: Any, batch: torch.Tensor, network: str, classes: int, steps: int
+) -> float:
     optimiser_class = torch.optim.Adam if network == "wfcat" else torch.optim.AdamW
     optimiser = optimiser_class(model.parameters(), weight_decay=5e-4, fused=True)
-    labels = torch.arange(BATCH) % CLASSES
+    labels = torch.arange(BATCH) % classes
     step_ends = []
     # The first steps are a warm-up, and are not timed.
     warm_up_steps = 1 + steps // 4
     for _ in range(warm_up_steps + steps):
         optimiser.zero_grad()
-        with torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported()):
+        with torch.autocast("cpu", enabled=has_bfloat16("cpu")):
             loss = functional.cross_entropy(model(batch).float(), labels)
         torch.autograd.backward(loss)
         if network == "wfcat":
@@ -85,17 +88,18 @@ def traces_per_second(model: Any, batch: torch.Tensor, network: str, steps: int)
 
 
 def main() -> None:
-    checkouts, network, steps = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+    checkouts, network = Path(sys.argv[1]), sys.argv[2]
+    classes, steps = int(sys.argv[3]), int(sys.argv[4])
     keep_freed_memory()
     # What the authors' imports print must not mix with the result.
     results, sys.stdout = sys.stdout, sys.stderr
-    model, batch = build(checkouts, network)
+    model, batch = build(checkouts, network, classes)
     model.to(memory_format=torch.channels_last)
-    rates = {"as written": traces_per_second(model, batch, network, steps)}
+    rates = {"as written": traces_per_second(model, batch, network, classes, steps)}
     for layer in model.modules():
         if isinstance(layer, nn.Conv1d | nn.BatchNorm1d | nn.MaxPool1d | nn.AvgPool1d):
             layer.__dict__["forward"] = partial(as_image, layer)
-    rates["channels last"] = traces_per_second(model, batch, network, steps)
+    rates["channels last"] = traces_per_second(model, batch, network, classes, steps)
     print(json.dumps(rates), file=results)
 
 

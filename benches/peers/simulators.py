@@ -1,6 +1,6 @@
-"""Times a defense's original simulator on visits 0 to 4 of each Wang14 site.
+"""Times a defense's original simulator on the first VISITS visits to each site.
 
-    simulators.py TRACES CHECKOUTS DEFENSE
+    python -m peers.simulators TRACES VISITS CHECKOUTS DEFENSE
 
 CHECKOUTS is a folder with checkouts of websitefingerprinting/WebsiteFingerprinting, wtfpad/wtfpad,
 jkhollandjr/RegulaTor, davidboxboro/DynaFlow and TrafficSliver/splitting_simulator. The time leaves
@@ -24,6 +24,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from crawl import list_crawl
 
 
 @dataclass
@@ -168,8 +169,9 @@ def traffic_sliver(files: list[Path], checkout: Path) -> Timing:
 
 
 def main() -> None:
-    folder, checkouts, defense = Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]
-    files = [folder / f"{site}-{visit}" for site in range(100) for visit in range(5)]
+    crawl, per_site = list_crawl(Path(sys.argv[1])), int(sys.argv[2])
+    checkouts, defense = Path(sys.argv[3]), sys.argv[4]
+    files = [file for visits in crawl.visits_by_site.values() for file in visits[:per_site]]
     match defense:
         case "wtf-pad" | "wtf-pad-carried":
             timing = wtf_pad(files, checkouts / "wtfpad", carry_state=defense == "wtf-pad-carried")
