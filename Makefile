@@ -8,7 +8,7 @@ export LIBTORCH := $(abspath $(VENV))/libtorch
 FETCH := $(VENV)/libtorch
 endif
 
-.PHONY: build demo wheel test test-ignored test-gpu lint
+.PHONY: build demo wheel test test-ignored test-gpu bench lint
 
 build: $(FETCH)
 	cargo build $(CARGO_FLAGS)
@@ -32,6 +32,18 @@ DEVICE ?= cuda
 test-gpu: build $(VENV)/tools
 	$(VENV)/bin/python -B benches/gpu.py --device $(DEVICE) -- $(CARGO_FLAGS)
 
+# Times `pipe` beside its peers, on synthetic data unless TRACES and LOG name real data.
+# benches/README.md lists the jobs, and says what SIMULATORS must hold.
+TRACES :=
+LOG :=
+SIMULATORS :=
+JOBS := loading closed-world open-world rocket 25-users training engine
+REPEATS := 1
+bench: build $(VENV)/peers
+	$(VENV)/bin/python -B benches/run.py $(JOBS) --repeats $(REPEATS) $(BENCH_FLAGS) \
+		$(if $(TRACES),--traces "$(TRACES)") $(if $(LOG),--log "$(LOG)") \
+		$(if $(SIMULATORS),--simulators "$(SIMULATORS)")
+
 lint: $(VENV)/tools
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
@@ -50,5 +62,9 @@ $(VENV)/libtorch:
 
 # The tests hold the networks to PyTorch itself, so they need the wheel whatever LIBTORCH is.
 $(VENV)/tools: tests/requirements.txt | $(VENV)/libtorch
+	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(VENV)/peers: benches/requirements.txt tests/requirements.txt | $(VENV)/libtorch
 	$(VENV)/bin/pip install --quiet --requirement $<
 	touch $@
