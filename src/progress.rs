@@ -150,10 +150,14 @@ impl<'a> Progress<'a> {
         let earlier_seconds =
             self.earlier_seconds.get_or_init(|| pipe_engine::earlier_seconds(plan, self.store));
         let (endings, running) = (self.endings.lock().clone(), self.running.lock().clone());
+        let are_certain = pipe_engine::certain_nodes(plan, |id| endings[id.index()].is_some());
         let time_of = |id: NodeId| {
             let earlier = earlier_seconds[id.index()];
             let Some(node) = running.get(&id) else {
-                return endings[id.index()].unwrap_or(NodeTime::Pending { earlier });
+                let is_certain = are_certain[id.index()];
+                let waiting =
+                    if is_certain { NodeTime::Pending { earlier } } else { NodeTime::Undecided };
+                return endings[id.index()].unwrap_or(waiting);
             };
             let left = node.time_left().map(|left| left.as_secs_f64());
             NodeTime::Running { elapsed: node.bar.elapsed().as_secs_f64(), left, earlier }

@@ -9,6 +9,7 @@ use itertools::{Itertools, chain};
 use pipe_engine::{Diagnostics, Plan};
 use pipe_report::{ResultTable, Ruler};
 use serde_json::Value;
+use textwrap::core::display_width;
 
 /// The width at which prose is wrapped when there is no terminal.
 const DEFAULT_WIDTH: usize = 80;
@@ -19,12 +20,12 @@ const DEFAULT_TABLE_WIDTH: usize = 200;
 /// Prose is wrapped at this width even on a wider terminal.
 const MAX_PROSE_WIDTH: usize = 100;
 
+/// The spaces between two columns.
+const GAP: usize = 2;
+
 /// Measures a table as [`columns`] lays it out.
-const RULER: Ruler = Ruler {
-    line_width: |line| textwrap::core::display_width(line) as f64,
-    gap: 2.0,
-    bold_factor: 1.0,
-};
+const RULER: Ruler =
+    Ruler { line_width: |line| display_width(line) as f64, gap: GAP as f64, bold_factor: 1.0 };
 
 /// Returns the width that the variable `COLUMNS` asks for, or else that of the terminal. Output
 /// that goes through a pipe, such as to `tee`, is mostly seen on the terminal that stderr is.
@@ -123,7 +124,7 @@ pub fn columns(
     let mut table = comfy_table::Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
-        let left_padding = if index == 0 { 0 } else { 2 };
+        let left_padding = if index == 0 { 0 } else { GAP as u16 };
         column.set_padding((left_padding, 0));
         if index >= text_columns {
             column.set_cell_alignment(CellAlignment::Right);
@@ -141,21 +142,48 @@ pub fn result_table(table: &ResultTable) -> String {
     parts.iter().filter(|part| !part.is_empty()).join("\n")
 }
 
-/// Lays out one section of a table. Its headings are aligned at their last lines.
+/// Lays out one section of a table. An upper heading stands once, over all of its columns.
 fn table_section(section: &ResultTable) -> String {
-    let has_groups = section.columns.iter().any(|column| !column.group.is_empty());
-    let heading = |group: &str, label: &str| {
-        if has_groups { format!("{group}\n{label}") } else { label.to_owned() }
-    };
-    let axis_headings = section.axes.iter().map(|axis| heading("", axis));
-    let value_headings = section.columns.iter().map(|column| heading(&column.group, &column.label));
-    let headings = chain(axis_headings, value_headings).collect_vec();
+    let headings = chain(&section.axes, section.columns.iter().map(|column| &column.label));
+    // Headings of several lines are aligned at their last.
     let breaks_in = |heading: &String| heading.matches('\n').count();
-    let most_breaks = headings.iter().map(breaks_in).max().unwrap_or(0);
-    let lowered = headings.iter().map(|text| "\n".repeat(most_breaks - breaks_in(text)) + text);
-    let rows = section
-        .rows
-        .iter()
-        .map(|row| chain(&row.labels, row.cells.iter().map(|cell| &cell.text)).cloned().collect());
-    columns(lowered.collect(), rows, section.axes.len())
+    let most_breaks = headings.clone().map(breaks_in).max().unwrap_or(0);
+    let mut headings =
+        headings.map(|text| "\n".repeat(most_breaks - breaks_in(text)) + text).collect_vec();
+    let rows = section.rows.iter().map(|row| {
+        chain(&row.labels, row.cells.iter().map(|cell| &cell.text)).cloned().collect_vec()
+    });
+    let rows = rows.collect_vec();
+    let width_of = |index: usize, headings: &[String]| {
+        let texts = chain([&headings[index]], rows.iter().map(|row| &row[index]));
+        texts.flat_map(|text| text.lines()).map(display_width).max().unwrap_or(0).max(1)
+    };
+
+    let label_count = section.axes.len();
+    let labels_width: usize = (0..label_count).map(|index| width_of(index, &headings) + GAP).sum();
+    let mut upper_line = " ".repeat(labels_width);
+    let mut first = label_count;
+    for group in section.columns.chunk_by(|a, b| a.group == b.group) {
+        let name = group[0].group.replace('\n', " ");
+        let widths = (first..first + group.len()).map(|index| width_of(index, &headings) + GAP);
+        let span = widths.sum::<usize>() - GAP;
+        // A long name widens the first of its columns.
+        let excess = display_width(&name).saturating_sub(span);
+        if excess > 0 {
+            let width = width_of(first, &headings) + excess;
+            let lines = headings[first].split('\n').map(|line| format!("{line:>width$}"));
+            headings[first] = lines.collect_vec().join("\n");
+        }
+        let room = span + excess - display_width(&name);
+        upper_line += &if name.is_empty() || group.len() == 1 || room < 2 {
+            " ".repeat(room) + &name
+        } else {
+            // Dashes show how far the heading reaches.
+            format!("{} {name} {}", "-".repeat(room / 2 - 1), "-".repeat(room.div_ceil(2) - 1))
+        };
+        upper_line += &" ".repeat(GAP);
+        first += group.len();
+    }
+    let body = columns(headings, rows.iter().cloned(), label_count);
+    [upper_line.trim_end(), &body].into_iter().filter(|part| !part.is_empty()).join("\n")
 }

@@ -15,6 +15,8 @@ use crate::terminal;
 pub enum NodeTime {
     /// The node has not started. It took `earlier` seconds in an earlier run, if it was in one.
     Pending { earlier: Option<f64> },
+    /// A search has yet to say whether the node is needed.
+    Undecided,
     /// The node has run for `elapsed` seconds. It has `left`, if its progress shows that.
     Running { elapsed: f64, left: Option<f64>, earlier: Option<f64> },
     /// The node was computed in this many seconds.
@@ -27,7 +29,8 @@ pub enum NodeTime {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TimeLeft {
     pub seconds: f64,
-    /// Whether some nodes are left out, because no node like them has ever run.
+    /// Whether some nodes are left out, because they may not be needed or no node like them has
+    /// ever run.
     pub is_lower_bound: bool,
 }
 
@@ -46,7 +49,7 @@ impl TimeLeft {
                 NodeTime::Running { elapsed, left, .. } => {
                     (elapsed, left.map(|left| elapsed + left))
                 }
-                NodeTime::Pending { .. } | NodeTime::Ended => continue,
+                NodeTime::Pending { .. } | NodeTime::Undecided | NodeTime::Ended => continue,
             };
             work_done += spent;
             if let Some(total) = total {
@@ -61,6 +64,7 @@ impl TimeLeft {
             let typical = totals.get(group).map(|(sum, count)| sum / count);
             let left = match *time {
                 NodeTime::Pending { earlier } => typical.or(earlier),
+                NodeTime::Undecided => None,
                 NodeTime::Running { elapsed, left, earlier } => {
                     let left = left.or(typical.or(earlier).map(|total| (total - elapsed).max(0.0)));
                     longest_running = f64::max(longest_running, left.unwrap_or(0.0));

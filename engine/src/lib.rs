@@ -68,8 +68,8 @@ pub use properties::{Probe, ReadTracking, Reply, Request, Resolution, StagePrope
 pub use record::{NodeRecord, RunRecord};
 pub use registry::{Kind, Registry};
 pub use run::{
-    Cause, Forecast, Observer, Options, check_python, debug, earlier_seconds, ensure_ready,
-    forecast, run,
+    Cause, Forecast, Observer, Options, certain_nodes, check_python, debug, earlier_seconds,
+    ensure_ready, forecast, run,
 };
 pub use shortage::Shortage;
 pub use slurm::{Cluster, serve_job};

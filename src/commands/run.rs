@@ -46,7 +46,15 @@ pub fn run(args: &args::Run) -> Result<(), Failure> {
     } else if args.json {
         terminal::print_bytes(publication.run_json()?)?;
     } else {
-        let mut paragraphs = publication.tables().map(terminal::result_table).collect_vec();
+        let (appendix, tables): (Vec<_>, Vec<_>) =
+            publication.tables().partition(|table| table.is_appendix);
+        let mut paragraphs = tables.into_iter().map(terminal::result_table).collect_vec();
+        if !appendix.is_empty() {
+            let titles =
+                appendix.iter().map(|table| format!("\"{}\" ({})", table.title, table.name));
+            let sentence = format!("The report also has the tables {}.", titles.format(" and "));
+            paragraphs.push(terminal::wrap(&sentence));
+        }
         paragraphs.extend(publication.remarks().iter().map(|remark| terminal::wrap(&remark.text)));
         let (counts, page) = (count_statuses(&plan, &outcomes), folder.join("report.html"));
         paragraphs.push(format!("Nodes: {counts}\nReport: {}", page.display()));

@@ -255,12 +255,8 @@ fn a_search_runs_on_a_cluster_and_gets_its_large_outputs_back_there() {
     );
     let output = submit(&lab, &format!("{options} --out there"), AT_ONCE);
     assert_eq!(output.code, Some(0), "{}", output.stderr);
-    assert_eq!(
-        output.stderr.matches("to the same bytes as before").count(),
-        2,
-        "{}",
-        output.stderr
-    );
+    // Both defended outputs were dropped, and then computed again to the same bytes.
+    assert_eq!(lab.read("there/run.json").matches(r#""changed": false"#).count(), 2);
     assert_eq!(large_outputs(&lab), 0);
     lab.run(&format!("m.toml {options} --cache local"));
     assert_eq!(lab.read("there/results.csv"), lab.read("out/results.csv"));

@@ -29,6 +29,24 @@ pub(super) enum Demand {
     Needed,
 }
 
+/// Says for each node, by its index, whether a run will come to it whatever its choosers have yet
+/// to choose. `has_ended` includes the nodes that earlier choices have left out.
+pub fn certain_nodes(plan: &Plan, has_ended: impl Fn(NodeId) -> bool) -> Vec<bool> {
+    let mut are_admitted: Vec<bool> = Vec::with_capacity(plan.ids().len());
+    for id in plan.ids() {
+        let has_sources = plan[id].single_sources().all(|source| are_admitted[source.index()]);
+        are_admitted.push(has_sources && plan[id].chooser().is_none_or(&has_ended));
+    }
+    let mut are_certain = vec![false; are_admitted.len()];
+    for id in plan.graph.node_indices().rev() {
+        let is_wanted = plan.is_target(id)
+            || plan[id].chooses()
+            || plan.readers(id).any(|reader| are_certain[reader.index()]);
+        are_certain[id.index()] = is_wanted && are_admitted[id.index()] && !has_ended(id);
+    }
+    are_certain
+}
+
 /// The choices of the choosers that have ended.
 pub(super) struct Choices<'a> {
     plan: &'a Plan,

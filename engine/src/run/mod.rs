@@ -19,6 +19,7 @@ mod state;
 mod task;
 
 pub use debug::debug;
+pub use demand::certain_nodes;
 pub use forecast::{Cause, Forecast, forecast};
 pub use observer::Observer;
 pub use preflight::{check_python, ensure_ready};

@@ -145,6 +145,12 @@ impl Select {
         let (mut candidates, inactive): (Vec<_>, Vec<_>) =
             unlisted.into_iter().partition(|&user| self.is_active(queries, user));
 
+        ensure!(
+            self.active_around.is_none() || !candidates.is_empty() || !listed.is_empty(),
+            "no user has queries both before and after the date in `active_around`; choose a date \
+             within the log, whose first and last time `pipe inspect` shows"
+        );
+
         let mut chosen = listed.into_iter().map(ChosenUser::of_interest).collect_vec();
         if !self.bands.is_empty() {
             chosen.extend(self.draw_from_bands(queries, &mut candidates)?);
@@ -202,7 +208,7 @@ impl Select {
         for band in &self.bands {
             ensure!(
                 sensitive.is_some() || band.of != Measure::Sensitivity,
-                "a band of sensitivity needs `keywords` or `predictions`"
+                "a band of sensitivity needs `keywords` or `predictions`; give one, or other `bands`"
             );
             profiles_by_start
                 .entry(band.from)

@@ -52,6 +52,8 @@ impl ReportContents {
             [view] => verdict_table(view, budgets, style),
             _ => None,
         };
+        // Behind a verdict, the lists of all settings are an appendix.
+        let is_appendix = verdict.is_some();
         let mut tables = Vec::from_iter(verdict);
         if views.is_empty() {
             tables.push(headline_table(nodes, style));
@@ -59,10 +61,16 @@ impl ReportContents {
             tables.push(points_table(nodes, &views, style));
         } else {
             let (name, title) = ("points".to_owned(), "Every setting that was tested".to_owned());
-            tables.push(ResultTable { name, title, ..points_table(nodes, &views, style) });
+            tables.push(ResultTable {
+                name,
+                title,
+                is_appendix,
+                ..points_table(nodes, &views, style)
+            });
         }
         for view in &views {
-            tables.extend([settings_table(view, &style.names), budget_table(view, budgets, style)]);
+            tables.push(ResultTable { is_appendix, ..settings_table(view, &style.names) });
+            tables.push(budget_table(view, budgets, style));
         }
         Self {
             tables,

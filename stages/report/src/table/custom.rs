@@ -187,6 +187,7 @@ impl CustomTable {
             axes: layout.down.iter().map(|name| names.heading(name)).collect(),
             across: layout.across.iter().map(|name| names.heading(name)).join(", "),
             notation: writer.notation(),
+            is_appendix: false,
             columns: headings.collect(),
             rows,
         }

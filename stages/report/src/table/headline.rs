@@ -83,6 +83,7 @@ pub fn headline_table_with_axes_down(
         axes: axes.iter().map(|axis| names.heading(axis)).collect(),
         across: across.map(|axis| names.heading(axis)).unwrap_or_default(),
         notation: writer.notation(),
+        is_appendix: false,
         columns: column_order.iter().map(|&column| columns[column].clone()).collect(),
     }
 }

@@ -23,6 +23,9 @@ pub struct ResultTable {
     /// The heading of the axes that go across, which the table shows only once it is transposed.
     #[serde(default)]
     pub across: String,
+    /// Whether the table is long and only for looking things up, so that the terminal leaves it out.
+    #[serde(default)]
+    pub is_appendix: bool,
     /// What the caption must explain.
     #[serde(default)]
     pub notation: Notation,

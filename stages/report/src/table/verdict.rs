@@ -52,9 +52,9 @@ pub fn verdict_table(
     }
 
     let mut notation = writer.notation();
-    notation.notes.insert(0, budget_note(view, budgets, names));
+    notation.notes.insert(0, budget_note(view, budgets, names) + " The table shows the test set.");
     if results_by_budget.iter().flatten().any(Option::is_none) {
-        notation.notes.push(format!("A {NONE_FITS} means that no setting was within the budget."));
+        notation.notes.push("A dash means that no setting was within the budget.".to_owned());
     }
     for members in view.groups().into_values().filter(|members| view.is_baseline(members)) {
         if let Some(test) = view.test(members[0]) {
@@ -70,7 +70,7 @@ pub fn verdict_table(
     }
     let columns = groups.iter().map(|members| ColumnHeading {
         stage_index: Some(view.node.stage_index),
-        group: format!("{metric} on the test set"),
+        group: metric.clone(),
         label: labels_of(view, &candidates[members[0]], names).join(", "),
     });
     Some(ResultTable {

@@ -157,9 +157,9 @@ fn reading_notes(view: &FrontierView, rows: Rows, curves: &[Curve], style: &Styl
         "A line joins the settings that were best for their cost on the validation set."
     });
     if settings.iter().any(|setting| !setting.is_named()) {
-        notes.push("Faint dots are settings on no line.");
+        notes.push("Faint dots are settings that are on no panel's line.");
     }
-    notes.push("The text beside a marker names its setting.");
+    notes.push("The text beside a marker is the number, name or values of its setting.");
     if settings.iter().any(|setting| setting.is_fixed) {
         notes.push("Stars are fixed settings, such as the published ones.");
     }
