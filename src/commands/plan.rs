@@ -79,7 +79,7 @@ fn estimate_time(forecasts: &[Forecast]) -> Option<String> {
     let mut line = format!("Time: about {duration} if all run one after another");
     let untimed = uncached.len() - times.len();
     if untimed > 0 {
-        line += &format!(", and {untimed} with no earlier time");
+        line += &format!(". That leaves out {untimed} whose time is not known yet");
     }
     Some(line)
 }

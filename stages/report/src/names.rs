@@ -50,9 +50,12 @@ const SPELLINGS: &[&str] = &[
 ];
 
 /// Usual labels that say too little alone, each as `AXIS=LABEL` with its name.
-const FULL_NAMES: [(&str, &str); 4] = [
+const FULL_NAMES: [(&str, &str); 7] = [
     ("attack=counts", "Cell counts"),
+    ("attack=strong-svm", "Strong SVM"),
     ("defense=none", "Undefended"),
+    ("obfuscator=tor", "Tor (sender hidden)"),
+    ("obfuscator=x-search", "X-Search (sender hidden)"),
     ("world=closed", "Closed world"),
     ("world=open", "Open world"),
 ];

@@ -74,6 +74,31 @@ fn bold_marks_the_strongest_attack_and_its_equals_or_the_best_defense() {
 }
 
 #[test]
+fn each_setting_of_a_defense_has_its_own_strongest_attack() {
+    let lab = experiment(
+        "tables = { name = 'top', rows = 'defense', columns = 'multi_tpr', highest = 'attack' }",
+    );
+    let front = "each.front = { kind = 'defense.front', server_budget = '${dummies}' }\neach.none";
+    lab.edit("m.toml", "each.none", front);
+    lab.edit("m.toml", "[sweep.scale]", "[sweep]\ndummies = [2, 500]\n[sweep.scale]");
+    lab.run("m.toml --only scale=large");
+
+    let headline = lab.read("out/table-headline.md");
+    let front_rows = headline.lines().filter(|row| row.starts_with("| FRONT |")).collect_vec();
+    assert_eq!(front_rows.len(), 2, "{headline}");
+    assert!(front_rows.iter().all(|row| row.contains("**")), "{headline}");
+
+    let strongest = lab.read("out/table-top.md");
+    assert_eq!(
+        strongest.lines().filter(|row| row.contains("| forest |")).count(),
+        4,
+        "{strongest}"
+    );
+    assert!(strongest.contains("those of the attack with the highest Multi-TPR"), "{strongest}");
+    assert!(!strongest.contains("**"), "{strongest}");
+}
+
+#[test]
 fn the_results_of_a_predict_have_their_stages_name() {
     let lab = experiment(
         "names.later-score = 'A week later'

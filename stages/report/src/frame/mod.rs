@@ -39,6 +39,8 @@ pub struct Frame<'a> {
     pub records: Vec<Record<'a>>,
     /// Whether the records are rows of a detail table, and not nodes with their metrics.
     pub is_detail: bool,
+    /// The axis of which [`Self::keep_highest`] has left one label at each point of the others.
+    reduced_axis: Option<String>,
 }
 
 impl<'a> Frame<'a> {
@@ -76,7 +78,7 @@ impl<'a> Frame<'a> {
                 allowed.iter().any(|value| is_same_label(&label_text(value), &label))
             });
         }
-        Ok(Self { records, is_detail: detail.is_some() })
+        Ok(Self { records, is_detail: detail.is_some(), reduced_axis: None })
     }
 
     /// At each point of the other axes, keeps only the label of `axis` whose mean `metric` over the
@@ -96,6 +98,7 @@ impl<'a> Frame<'a> {
                 values_by_label.entry(label.clone()).or_default().push(value);
             }
         }
+        let point_order: IndexSet<_> = self.records.iter().map(point_of).collect();
         let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
         self.records.retain(|record| {
             let Some(label) = record.labels.get(axis) else { return true };
@@ -104,6 +107,9 @@ impl<'a> Frame<'a> {
             let best = rivals.iter().rev().max_by(|(_, a), (_, b)| mean(a).total_cmp(&mean(b)));
             best.is_some_and(|(best_label, _)| best_label == label)
         });
+        // The points keep their order, whichever label won at each.
+        self.records.sort_by_cached_key(|record| point_order.get_index_of(&point_of(record)));
+        self.reduced_axis = Some(axis.to_owned());
     }
 
     /// Whether `name` is that of a measurement, and not of a label.
@@ -129,7 +135,8 @@ impl<'a> Frame<'a> {
         let all_axes = self.records.iter().flat_map(|record| record.labels.keys().copied());
         let mut known = named.to_vec();
         let mut missing = Vec::new();
-        for axis in all_axes.unique().filter(|&axis| axis != SEED) {
+        let reduced_axis = self.reduced_axis.as_deref();
+        for axis in all_axes.unique().filter(|&axis| axis != SEED && Some(axis) != reduced_axis) {
             if !self.is_determined_by(axis, &known) {
                 known.push(axis);
                 missing.push(axis);

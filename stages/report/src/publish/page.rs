@@ -38,7 +38,7 @@ const MAX_MAIN_FIGURES: usize = 3;
 /// The room for a table on a laptop and on a phone, as [`EM_RULER`] measures it. A screen's font is
 /// wider than the ruler's.
 const LAPTOP_EMS: f64 = 66.0;
-const PHONE_EMS: f64 = 23.0;
+const PHONE_EMS: f64 = 22.0;
 
 /// All that the page shows.
 pub struct Page<'a> {

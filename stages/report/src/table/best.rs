@@ -28,9 +28,9 @@ type Contest<'a> = (usize, &'a str, BTreeMap<&'a str, &'a str>);
 pub struct BestValues<'a> {
     axis: &'a str,
     is_lowest_best: bool,
-    /// The axes that all competing results have. Another, such as one defense's parameter, makes
-    /// more competitors.
-    shared_axes: Vec<&'a str>,
+    /// The axes that only some labels of `axis` have, such as one defense's parameter. Results that
+    /// differ on these compete too.
+    sub_axes: Vec<&'a str>,
     winners: HashMap<Contest<'a>, &'a Replicates<'a>>,
 }
 
@@ -49,16 +49,12 @@ impl<'a> BestValues<'a> {
         cells.retain(|cell| labels_of(cell).is_some_and(|labels| labels.contains_key(axis)));
 
         let all_labels = cells.iter().filter_map(|cell| labels_of(cell)).collect_vec();
-        let mut shared_axes = all_labels.first()?.keys().map(String::as_str).collect_vec();
-        shared_axes.retain(|&shared| {
-            ![axis, SEED].contains(&shared)
-                && all_labels.iter().all(|labels| labels.contains_key(shared))
-        });
+        let sub_axes = sub_axes_of(axis, &all_labels);
         let has_overhead =
             |node: &&NodeResults| OVERHEADS.iter().any(|name| node.metric(name).is_some());
         let is_lowest_best = DEFENSE_AXES.contains(&axis)
             || nodes.iter().filter(has_overhead).any(|node| node.labels.contains_key(axis));
-        let mut best = Self { axis, is_lowest_best, shared_axes, winners: HashMap::new() };
+        let mut best = Self { axis, is_lowest_best, sub_axes, winners: HashMap::new() };
 
         let contests = cells.into_iter().filter_map(|cell| Some((best.contest_of(cell)?, cell)));
         for (contest, rivals) in contests.into_group_map() {
@@ -70,11 +66,17 @@ impl<'a> BestValues<'a> {
         (!best.winners.is_empty()).then_some(best)
     }
 
+    /// Returns the axis along which results compete.
+    pub fn axis(&self) -> &str {
+        self.axis
+    }
+
     fn contest_of(&self, cell: &Replicates<'a>) -> Option<Contest<'a>> {
         let first = cell.first();
         let node = first.node.filter(|node| node.labels.contains_key(self.axis))?;
-        let label_on = |&axis: &&'a str| Some((axis, node.labels.get(axis)?.as_str()));
-        let labels = self.shared_axes.iter().map(label_on).collect::<Option<_>>()?;
+        let labels = node.labels.iter().map(|(axis, label)| (axis.as_str(), label.as_str()));
+        let is_shared = |axis| ![self.axis, SEED].contains(&axis) && !self.sub_axes.contains(&axis);
+        let labels = labels.filter(|&(axis, _)| is_shared(axis)).collect();
         Some((node.stage_index, first.name, labels))
     }
 
@@ -110,6 +112,18 @@ pub fn best_of<'a, 'b>(
 
 fn labels_of<'a>(cell: &Replicates<'a>) -> Option<&'a Labels> {
     cell.first().node.map(|node| &node.labels)
+}
+
+/// Returns the axes that a result has or lacks according to its label on `axis` alone.
+fn sub_axes_of<'a>(axis: &str, all_labels: &[&'a Labels]) -> Vec<&'a str> {
+    let is_sub_axis = |other: &&str| {
+        let presence = all_labels.iter().map(|labels| (&labels[axis], labels.contains_key(*other)));
+        let presence = presence.unique().collect_vec();
+        presence.iter().any(|(_, is_present)| !is_present)
+            && presence.iter().map(|(label, _)| label).all_unique()
+    };
+    let axes = all_labels.iter().flat_map(|labels| labels.keys()).map(String::as_str);
+    axes.unique().filter(is_sub_axis).collect()
 }
 
 /// Chooses the axis of the attacks, or else that which goes across, or else the only one of names.

@@ -109,6 +109,9 @@ impl CustomTable {
         }
         let mut down = row_names.to_vec();
         down.extend(frame.axes_to_add(&[row_names, &across].concat()));
+        // With one value of the first metric in a row, the row can name the label that won.
+        let highest = self.view.highest.as_deref();
+        down.extend(highest.filter(|axis| across.is_empty() && !row_names.contains(axis)));
         let layout = TableLayout { down, across, metrics };
 
         let mut pivot = Pivot::new(&frame, &layout, &style.names)?;
@@ -125,11 +128,20 @@ impl CustomTable {
         // The rows of a detail table come from one node, and do not compete with one another.
         let has_bold = style.bold && !frame.is_detail;
         let across = layout.across.first().copied();
-        let best = BestValues::among(&shown, across, all_nodes, style).filter(|_| has_bold);
+        let best = BestValues::among(&shown, across, all_nodes, style)
+            .filter(|best| has_bold && Some(best.axis()) != highest);
+        let first_heading = (shown.iter().find(|cell| cell.first().name == layout.metrics[0]))
+            .map(|cell| cell.first().heading(&style.names));
         shown.extend(total.iter().flat_map(Cells::values));
         let mut writer = CellWriter::new(shown, style);
         (writer.best, writer.shows_counts) = (best, self.counts);
-        Ok(self.format(&pivot, total.as_ref(), &layout, &writer, &style.names))
+        let mut table = self.format(&pivot, total.as_ref(), &layout, &writer, &style.names);
+        if let (Some(axis), Some(metric)) = (highest, first_heading) {
+            let axis = style.names.field(axis);
+            let note = format!("All values are those of the {axis} with the highest {metric}.");
+            table.notation.notes.insert(0, note);
+        }
+        Ok(table)
     }
 
     /// Keeps the first `top` rows, or with `per` the first `top` for each of its labels.
