@@ -9,6 +9,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -35,7 +36,11 @@ const TICK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Without a terminal, a node's report of its progress is logged only if no line about that node
 /// has been for this long.
-const LOG_INTERVAL: Duration = Duration::from_secs(30);
+const LOG_INTERVAL: Duration = Duration::from_secs(20);
+
+/// Without a terminal, a node that reports nothing gets a line after this long, and then ever more
+/// rarely.
+const FIRST_SILENCE: Duration = Duration::from_secs(25);
 
 /// The time left of the whole run is estimated at most this often.
 const ESTIMATE_INTERVAL: Duration = Duration::from_secs(2);
@@ -119,6 +124,34 @@ impl<'a> Progress<'a> {
         move || {
             bars.clear().ok();
             bars.set_draw_target(ProgressDrawTarget::hidden());
+        }
+    }
+
+    /// Does the `run`. Without a terminal, it meanwhile logs that silent nodes are still running.
+    pub fn watch<T>(&self, run: impl FnOnce() -> T) -> T {
+        if self.has_terminal() {
+            return run();
+        }
+        std::thread::scope(|scope| {
+            // Dropping the sender at the end of the run stops the thread.
+            let (_running, ending) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                while ending.recv_timeout(ESTIMATE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    self.log_silent_nodes();
+                }
+            });
+            run()
+        })
+    }
+
+    fn log_silent_nodes(&self) {
+        let running = self.running.lock().clone();
+        for (&id, node) in &running {
+            let elapsed = node.bar.elapsed();
+            if node.last_logged.lock().elapsed() > FIRST_SILENCE.max(elapsed / 2) {
+                let duration = terminal::duration(elapsed.as_secs_f64());
+                self.log_running(id, node, &format!("{duration} so far"));
+            }
         }
     }
 

@@ -74,7 +74,7 @@ fn compute(plan: &Plan, store: &Store, args: &args::Run) -> Result<Outcomes, Fai
     interrupt::explain_ctrl_c(args.executor, progress.eraser()).context("cannot handle Ctrl-C")?;
     let observer: &dyn Observer =
         if args.events { &StatusEvents::new(plan, &progress) } else { &progress };
-    Ok(pipe_engine::run(plan, store, args.options(), cluster.as_ref(), observer))
+    Ok(progress.watch(|| pipe_engine::run(plan, store, args.options(), cluster.as_ref(), observer)))
 }
 
 /// Says how many nodes ended in each way, as in `2 ran, 5 cached`.

@@ -1,18 +1,17 @@
-//! `learn.logistic`: the stage's parameters, its model, and linfa's solver.
+//! `learn.logistic`: the stage's parameters and its model.
 //!
 //! The default solver is in `loss`, which says what is minimised, and `bfgs`, which minimises it.
 
 mod bfgs;
 mod line_search;
 mod loss;
+mod with_linfa;
 
 use anyhow::Result;
 use itertools::izip;
+use linfa::Error;
 use linfa::dataset::Records;
 use linfa::traits::Fit;
-use linfa::{DatasetBase, Error};
-use linfa_logistic::{LogisticRegression, MultiLogisticRegression};
-use ndarray::Array1;
 use pipe_data::Prediction;
 use pipe_engine::Invalid;
 use schemars::JsonSchema;
@@ -23,7 +22,7 @@ use serde_json::{Value, json};
 use loss::{Loss, Penalty, class_scores};
 
 use crate::dataset::{Dataset, Targets};
-use crate::learner::{FitContext, Learner};
+use crate::learner::{FitContext, Learner, Progress};
 use crate::params::CommonParams;
 use crate::product;
 use crate::rows::{RowPredictions, Rows, impl_predict_inplace};
@@ -77,22 +76,23 @@ impl Learner for Logistic {
             penalty: Penalty { strength: self.cost.recip(), is_weka: context.common.is_weka() },
             max_iterations: self.max_iterations,
             solver: self.solver,
+            progress: context.progress,
         };
         let model = params.fit(data)?;
-        (context.progress)(1.0);
         context.findings.metrics.push(unconverged_metric(usize::from(!model.converged), 1));
         Ok(model)
     }
 }
 
 /// The settings for fitting a [`LogisticModel`].
-struct LogisticParams {
+struct LogisticParams<'a> {
     penalty: Penalty,
     max_iterations: u64,
     solver: Solver,
+    progress: Progress<'a>,
 }
 
-impl Fit<Rows, Targets, Error> for LogisticParams {
+impl Fit<Rows, Targets, Error> for LogisticParams<'_> {
     type Object = LogisticModel;
 
     fn fit(&self, data: &Dataset) -> Result<LogisticModel, Error> {
@@ -108,14 +108,21 @@ impl Fit<Rows, Targets, Error> for LogisticParams {
         let weighted_classes = classes.len() - usize::from(omits_last_class);
         let loss = Loss::new(&renumbered, weighted_classes, self.penalty);
         let (weights, converged) = match self.solver {
-            Solver::Default => loss.minimise(self.max_iterations),
+            Solver::Default => {
+                let minimum = loss.minimise(self.max_iterations);
+                (self.progress)(1.0);
+                minimum
+            }
             Solver::Linfa => {
-                let weights = self
-                    .solve_with_linfa(&renumbered, loss.tolerance() / 10.0)
-                    .map_err(|error| Error::Parameters(error.to_string()))?;
-                // linfa does not say whether it converged.
-                let converged = loss.is_minimised_by(&weights);
-                (weights, converged)
+                let strength = self.penalty.strength;
+                with_linfa::minimise(
+                    &renumbered,
+                    &loss,
+                    strength,
+                    self.max_iterations,
+                    self.progress,
+                )
+                .map_err(|error| Error::Parameters(error.to_string()))?
             }
         };
         Ok(LogisticModel {
@@ -124,31 +131,6 @@ impl Fit<Rows, Targets, Error> for LogisticParams {
             weights,
             converged,
         })
-    }
-}
-
-impl LogisticParams {
-    /// Returns linfa's solution, laid out as [`LogisticModel::weights`].
-    fn solve_with_linfa(&self, data: &Dataset, gradient_tolerance: f64) -> Result<Vec<f64>> {
-        let labels = Array1::from(data.targets.labels.clone());
-        let dense = DatasetBase::new(data.records.to_array(), labels);
-        if data.targets.class_count == 2 {
-            let model = LogisticRegression::new()
-                .alpha(self.penalty.strength)
-                .max_iterations(self.max_iterations)
-                .gradient_tolerance(gradient_tolerance)
-                .fit(&dense)?;
-            // The weights must be those of class 0, whichever class linfa made the positive one.
-            let sign = if model.labels().pos.class == 0 { 1.0 } else { -1.0 };
-            let weights = model.params().iter().copied().chain([model.intercept()]);
-            return Ok(weights.map(|weight| sign * weight).collect());
-        }
-        let model = MultiLogisticRegression::new()
-            .alpha(self.penalty.strength)
-            .max_iterations(self.max_iterations)
-            .gradient_tolerance(gradient_tolerance)
-            .fit(&dense)?;
-        Ok(model.params().iter().chain(model.intercept()).copied().collect())
     }
 }
 
@@ -211,7 +193,7 @@ mod tests {
 
     fn fit(data: &Dataset, strength: f64, max_iterations: u64, solver: Solver) -> LogisticModel {
         let penalty = Penalty { strength, is_weka: false };
-        LogisticParams { penalty, max_iterations, solver }.fit(data).unwrap()
+        LogisticParams { penalty, max_iterations, solver, progress: &|_| {} }.fit(data).unwrap()
     }
 
     #[test]
@@ -219,6 +201,23 @@ mod tests {
         for solver in [Solver::Default, Solver::Linfa] {
             assert!(!fit(&clouds(1, 100, 3, false), 1.0, 2, solver).converged);
         }
+    }
+
+    #[test]
+    fn linfa_reports_its_progress_on_the_way() {
+        let shares = std::sync::Mutex::new(Vec::new());
+        let progress = |share| shares.lock().unwrap().push(share);
+        let penalty = Penalty { strength: 1e-6, is_weka: false };
+        let params = LogisticParams {
+            penalty,
+            max_iterations: 120,
+            solver: Solver::Linfa,
+            progress: &progress,
+        };
+        params.fit(&words(1, 200, 4, true)).unwrap();
+        let shares = shares.into_inner().unwrap();
+        assert!(shares.len() > 1, "{shares:?}");
+        assert!((shares.iter().sum::<f64>() - 1.0).abs() < 1e-9, "{shares:?}");
     }
 
     proptest! {
