@@ -61,8 +61,12 @@ pub fn run<L: Learner>(
     let steps_done = Mutex::new(0.0);
     let progress = |fraction: f64| {
         let mut steps_done = steps_done.lock();
+        let whole_steps_before = *steps_done as usize;
         *steps_done += fraction * PROGRESS_STEPS as f64;
-        job.progress(*steps_done as usize, PROGRESS_STEPS);
+        // All-vs-all can finish millions of SVMs, which is far more than there are steps.
+        if *steps_done as usize > whole_steps_before || whole_steps_before == 0 {
+            job.progress(*steps_done as usize, PROGRESS_STEPS);
+        }
     };
     let runner = Runner {
         learner,

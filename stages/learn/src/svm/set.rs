@@ -19,7 +19,7 @@ use crate::tensors::{Stored, Tensors};
 /// The most SVMs in a [`LinearBlock`]. Their decision values fit in a core's first-level cache.
 const MAX_BLOCK_SIZE: usize = 4096;
 
-/// With a kernel that is not linear, this many rows share one pass over the support vectors.
+/// Where the SVMs are evaluated by their support vectors, this many rows share one pass over them.
 const LANES: usize = 16;
 
 /// The binary SVMs of one multiclass model.
@@ -58,7 +58,7 @@ impl SvmSet {
         rows: &Rows,
         decide: impl Fn(&[f32]) -> T + Sync,
     ) -> Vec<T> {
-        if self.kernel == Kernel::Linear {
+        if self.kernel == Kernel::Linear && !self.has_few_support_vectors() {
             let blocks = self.linear_blocks(rows);
             let decide_row = |values: &mut Vec<f32>, position| {
                 values.clear();
@@ -69,31 +69,34 @@ impl SvmSet {
             };
             return (0..rows.nsamples()).into_par_iter().map_init(Vec::new, decide_row).collect();
         }
-        let decide = &decide;
-        let decide_chunk = |ids: &[u32]| {
-            let by_svm = self.kernel_decision_values(&rows.matrix, ids);
-            let of_lane = move |lane: usize| by_svm.iter().map(|lanes| lanes[lane]).collect_vec();
-            (0..ids.len()).map(move |lane| decide(&of_lane(lane)))
+        let decide_chunk = |values: &mut Vec<f32>, ids: &[u32]| {
+            values.resize(LANES * self.svms.len(), 0.0);
+            write_decision_values(&self.svms, &self.kernel_values(&rows.matrix, ids), values);
+            let of_lane = |lane: usize| &values[lane * self.svms.len()..][..self.svms.len()];
+            (0..ids.len()).map(|lane| decide(of_lane(lane))).collect_vec()
         };
-        rows.ids.par_chunks(LANES).flat_map_iter(decide_chunk).collect()
+        // A thread takes a long run of chunks, because its buffer for the values can be large.
+        let chunks = rows.ids.par_chunks(LANES);
+        let run_length = chunks.len().div_ceil(2 * rayon::current_num_threads());
+        chunks.with_min_len(run_length).map_init(Vec::new, decide_chunk).flatten_iter().collect()
     }
 
-    /// Each SVM's decision values for up to [`LANES`] rows of `matrix`, with one row in each lane.
-    fn kernel_decision_values(&self, matrix: &Matrix, ids: &[u32]) -> Vec<[f32; LANES]> {
+    /// Whether linear SVMs have fewer coefficients than weights, as those of all-vs-all do when
+    /// each class has a few dense rows.
+    fn has_few_support_vectors(&self) -> bool {
+        let coefficients: usize = self.svms.iter().map(|svm| svm.coefficients.len()).sum();
+        let width = self.support.width();
+        !self.support.is_sparse()
+            && self.support.len() * width + coefficients < self.svms.len() * width
+    }
+
+    /// Each support vector's kernel with up to [`LANES`] rows of `matrix`, one in each lane.
+    fn kernel_values(&self, matrix: &Matrix, ids: &[u32]) -> Vec<[f32; LANES]> {
         let mut kernel_values = vec![[0.0; LANES]; self.support.len()];
         for (support_vector, lanes) in self.support.rows().zip(&mut kernel_values) {
             lanes[..ids.len()].copy_from_slice(&self.kernel.column(support_vector, matrix, ids));
         }
-        let decision_values = self.svms.iter().map(|svm| {
-            let mut sums = [svm.bias; LANES];
-            for (id, coefficient) in svm.support() {
-                let lanes = &kernel_values[id as usize];
-                sums =
-                    std::array::from_fn(|lane| sums[lane] + coefficient * f64::from(lanes[lane]));
-            }
-            sums.map(|sum| sum as f32)
-        });
-        decision_values.collect()
+        kernel_values
     }
 
     /// The weight of each column in the SVM at this position. The kernel must be linear.
@@ -118,6 +121,33 @@ impl SvmSet {
         let block_size = self.svms.len().div_ceil(2 * rayon::current_num_threads());
         let blocks = self.svms.par_chunks(block_size.clamp(64, MAX_BLOCK_SIZE));
         blocks.map(|svms| LinearBlock::new(svms, &support)).collect()
+    }
+}
+
+/// Fills `values` with all the SVMs' decision values for the first lane, then for the second, and so
+/// on. A few SVMs are evaluated before any is written, so that each write fills a cache line.
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn write_decision_values(svms: &[BinarySvm], kernel_values: &[[f32; LANES]], values: &mut [f32]) {
+    const TILE_SIZE: usize = 64;
+    let mut tile = [[0.0; LANES]; TILE_SIZE];
+    for (start, tile_svms) in (0..).step_by(TILE_SIZE).zip(svms.chunks(TILE_SIZE)) {
+        for (svm, lanes) in izip!(tile_svms, &mut tile) {
+            let mut sums = [svm.bias; LANES];
+            for (&id, &coefficient) in izip!(&svm.support_ids, &svm.coefficients) {
+                for (sum, &kernel_value) in izip!(&mut sums, &kernel_values[id as usize]) {
+                    *sum += coefficient * f64::from(kernel_value);
+                }
+            }
+            for (value, sum) in izip!(lanes, sums) {
+                *value = sum as f32;
+            }
+        }
+        for lane in 0..LANES {
+            let of_lane = &mut values[lane * svms.len() + start..][..tile_svms.len()];
+            for (value, lanes) in izip!(of_lane, &tile) {
+                *value = lanes[lane];
+            }
+        }
     }
 }
 
@@ -203,5 +233,38 @@ impl Stored for SvmSet {
         }
         let kernel = tensors.scalar("gamma").map_or(Kernel::Linear, |gamma| Kernel::Rbf { gamma });
         Ok(Self { kernel, support: Matrix::restore(tensors)?, svms })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_data::clouds;
+
+    #[test]
+    fn linear_svms_give_the_same_values_by_their_weights_and_by_their_support_vectors() {
+        let rows = clouds(1, 21, 3, false).records;
+        let svm = |number: u32| {
+            let support = [(number % 21, 0.5), (number % 5, -0.25)];
+            BinarySvm::new(support.into_iter(), f64::from(number) / 100.0, true)
+        };
+        let set_of =
+            |count| SvmSet::new(Kernel::Linear, &rows.matrix, (0..count).map(svm).collect());
+        let (few, many) = (set_of(10), set_of(1000));
+        assert!(many.has_few_support_vectors() && !few.has_few_support_vectors());
+
+        for set in [few, many] {
+            let by_row = set.map_decision_values(&rows, <[f32]>::to_vec);
+            assert_eq!(by_row.len(), 21);
+            for (row, values) in izip!(rows.iter(), by_row) {
+                for (position, svm) in set.svms.iter().enumerate() {
+                    let weights = set.weights(position);
+                    let terms =
+                        row.entries().map(|(column, value)| weights[column] * f64::from(value));
+                    let expected = terms.sum::<f64>() + svm.bias;
+                    assert!((f64::from(values[position]) - expected).abs() < 1e-4);
+                }
+            }
+        }
     }
 }
