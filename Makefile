@@ -8,10 +8,15 @@ export LIBTORCH := $(abspath $(VENV))/libtorch
 FETCH := $(VENV)/libtorch
 endif
 
-.PHONY: build demo wheel test test-ignored test-gpu bench lint
+.PHONY: build libraries demo wheel test test-ignored test-gpu bench lint
 
-build: $(FETCH)
+# Most of the code needs no LibTorch, and so compiles while that is being fetched.
+build:
+	$(MAKE) --no-print-directory --silent --jobs $(FETCH) libraries
 	cargo build $(CARGO_FLAGS)
+
+libraries:
+	cargo build $(CARGO_FLAGS) --lib --exclude pipe-torch
 
 demo: build
 	target/release/pipe run pipelines/openworld.toml
@@ -19,7 +24,8 @@ demo: build
 wheel:
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir target/wheels .
 
-test: $(VENV)/tools
+test:
+	$(MAKE) --no-print-directory --silent --jobs $(VENV)/tools libraries
 	cargo test $(CARGO_FLAGS)
 
 # The tests that need chromium, pdflatex, pdftotext, Slurm or a package index. Building the wheel
