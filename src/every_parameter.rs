@@ -29,7 +29,7 @@ const FIXED: [&str; 2] = ["learn.simattack: scale", "learn.simattack: weighting"
 /// while all else stays the same, and it has a test of its own.
 const COMMAND_RANDOM: &str = "command: random";
 
-const EXAMPLE_NUMBERS: [f64; 8] = [0.1, 0.2, 1.0, 2.0, 3.0, 100.0, 200.0, 5000.0];
+const EXAMPLE_NUMBERS: [f64; 10] = [0.1, 0.2, 1.0, 2.0, 3.0, 9.0, 10.0, 100.0, 200.0, 5000.0];
 
 /// Texts for every format that some parameter demands: dates, encodings, addresses, patterns and,
 /// last, a serialised Maybenot machine. A parameter needs two values that it accepts, and a list

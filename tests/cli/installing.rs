@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 
 use insta::assert_snapshot;
 
-use crate::lab::{Lab, NOTHING, OVERHEADS, Output};
+use crate::lab::{Lab, NOTHING, OVERHEADS, Output, Run};
 
 /// Trains a tiny network on the crawl in `data/`, and scores it.
 const NETWORK: &str = r#"
@@ -105,8 +105,9 @@ fn a_models_record_and_output_alone_let_a_laptop_redo_the_metrics() {
         "cp -r --parents .pipe/v1/records/{key}.json .pipe/v1/blobs/{output} {}",
         laptop.path("").display()
     ));
-    let log = installed(&laptop, "run m.toml --out out").stderr;
-    assert!(log.contains("ran     score") && !log.contains("model"), "{log}");
+    let printed = installed(&laptop, "run m.toml --out out --json").stdout;
+    let computed = Run(serde_json::from_str(&printed).unwrap()).ran();
+    assert!(computed.contains(&"score".into()) && !computed.contains(&"model".into()), "{printed}");
     assert_eq!(laptop.read("out/results.csv"), server.read("out/results.csv"));
 }
 

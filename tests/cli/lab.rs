@@ -360,7 +360,9 @@ pub fn without_values(printed: &str) -> String {
             let is_duration = has_seconds && word.contains('.');
             is_percentage || is_counts || is_count_in_warning || is_duration
         };
-        line.split_whitespace().map(|word| if is_value(word) { "#" } else { word }).join(" ")
+        // The rules beside a heading are as long as the values below it.
+        let words = line.split_whitespace().filter(|word| !word.trim_matches('-').is_empty());
+        words.map(|word| if is_value(word) { "#" } else { word }).join(" ")
     };
     printed.lines().filter(|line| !line.starts_with(FOOTNOTE_MARKS)).map(mask_line).join("\n")
 }

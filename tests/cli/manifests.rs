@@ -143,7 +143,7 @@ fn a_manifest_can_say_what_to_do_without_a_variable() {
 fn add_keeps_the_variants_of_an_included_stage_and_each_says_that_it_drops_them() {
     let lab = Lab::new(crate::lab::OVERHEADS);
     let with_variant = |table: &str| {
-        let manifest = format!("include = 'm.toml'\n[stages.{table}]\nkind = 'defense.front'\n");
+        let manifest = format!("include = ['m.toml']\n[stages.{table}]\nkind = 'defense.front'\n");
         lab.write("mine.toml", manifest);
     };
     with_variant("defense.add.mine");

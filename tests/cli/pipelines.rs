@@ -99,13 +99,13 @@ fn the_benchmark_takes_one_more_defense_in_one_line_and_plots_the_strongest_atta
     // The figure has one point for each defense, at the accuracy of its strongest attack.
     let points = lab.read("out/figure-strongest-data.csv");
     assert_eq!(points.lines().count(), 1 + 3, "{points}");
-    for defense in ["none", "front", "mine"] {
+    for (defense, name) in [("none", "Undefended"), ("front", "FRONT"), ("mine", "mine")] {
         let attacks = "var-cnn df tik-tok rf k-fp cumul counts rocket wfcat laserbeak".split(' ');
         let accuracies =
             attacks.map(|attack| lab.result(&format!("{defense},{attack},attack,accuracy")));
         let highest = accuracies.fold(0.0, f64::max);
         let has_highest = |row: &str| row.split(',').any(|field| field.parse() == Ok(highest));
-        let is_plotted = points.lines().any(|row| row.contains(defense) && has_highest(row));
+        let is_plotted = points.lines().any(|row| row.contains(name) && has_highest(row));
         assert!(is_plotted, "{defense} is not at {highest} in {points}");
     }
     assert!(!points.contains(",,"), "a point lacks its attack: {points}");

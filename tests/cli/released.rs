@@ -88,12 +88,13 @@ fn its_outputs_are_exported() {
         ("queries.toml words", "libsvm"),
         ("queries.toml model", "csv"),
     ];
+    let records = lab.list(".pipe/v1/records");
     for (position, (stage, format)) in exports.iter().enumerate() {
         let output = lab
             .pipe(&format!("export {stage} export{position} --format {format} --accept-old-code"));
         assert_eq!(output.code, Some(0), "{}", output.stderr);
-        assert!(!output.stderr.contains("ran "), "{}", output.stderr);
     }
+    assert_eq!(lab.list(".pipe/v1/records"), records, "an export computed a node again");
     assert_eq!(lab.list("export0").len(), 3 * 8 + 8);
     assert_snapshot!(lab.read_rounded("export2/model=svm/predictions.csv"));
 }

@@ -121,7 +121,7 @@ fn every_experiment_of_the_paper_runs() {
         let printed = lab.stdout(&format!("run {manifest} --set data=log {options}"));
         lab.assert_illustrated(name);
         // What follows the tables starts with "Note" or "Nodes".
-        let tables = printed.split("\nNo").next().unwrap();
+        let tables = printed.split("\nNote").next().unwrap().split("\nNodes").next().unwrap();
         // The order of the users in Figure 10 depends on values that may differ between machines.
         let tables = tables.split("Figure 10: ").next().unwrap();
         // A log's profile involves no learning, so its values are the same everywhere.

@@ -160,7 +160,9 @@ fn a_lost_job_is_tried_again_and_a_failed_stage_is_not() {
     ];
     let logs = launches.map(|(options, launch)| {
         let log = submit(&lab, &format!("--set n=1 {options}"), launch).stderr;
-        log.lines().filter(|line| !line.ends_with("running")).join("\n")
+        // Whether these lines appear depends on how long the job takes.
+        let depends_on_time = |line: &str| line.ends_with("running") || line.starts_with("ran ");
+        log.lines().filter(|line| !depends_on_time(line)).join("\n")
     });
     assert_snapshot!(masked(&logs.join("\n\n")));
 }

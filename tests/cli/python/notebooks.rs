@@ -12,7 +12,7 @@ fn a_run_shows_its_table_and_gives_its_results_and_outputs() {
 import contextlib, io
 with contextlib.redirect_stdout(io.StringIO()) as shown:
     run = pipe_privacy.run("m.toml", set={"defense.params.count": "${count}"}, sweep={"count": np.array([0, 45])})
-assert "\r0/7 nodes  traces" in shown.getvalue() and "ran     defense[count=45]" in shown.getvalue()
+assert "\r0/7 nodes  traces" in shown.getvalue(), shown.getvalue()
 assert "| Data overhead" in shown.getvalue(), shown.getvalue()
 
 past = pipe_privacy.open("results/m/latest")

@@ -63,11 +63,11 @@ fn a_line_against_an_overhead_joins_the_settings_at_their_means_over_seeds() {
 fn no_series_is_dropped() {
     let lab = settings("series = 'budget'");
     let series_in = |figure: &str| points(&lab, figure).into_iter().map(|point| point[0].clone());
-    lab.run(&format!("m.toml --sweep seed=1 --sweep budget={}", (1..=17).join(",")));
+    lab.run(&format!("m.toml --sweep seed=1 --sweep budget={}", (2..=18).join(",")));
     assert_eq!(series_in("mine").unique().count(), 17);
     assert!(lab.read("out/figure-mine.svg").contains("budget 17"));
 
-    lab.run(&format!("m.toml --sweep seed=1 --sweep budget={}", (1..=30).join(",")));
+    lab.run(&format!("m.toml --sweep seed=1 --sweep budget={}", (2..=31).join(",")));
     assert_eq!(series_in("mine").chain(series_in("mine-2")).unique().count(), 30);
 }
 

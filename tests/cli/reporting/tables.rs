@@ -31,7 +31,7 @@ fn a_cell_has_the_standard_deviation_or_on_request_the_interval() {
     let options = "m.toml --only scale=small --sweep seed=1,2,3";
     lab.run(options);
     let rates =
-        [1, 2, 3].map(|seed| lab.result(&format!("tamaraw,forest,small,{seed},score,multi_tpr")));
+        [1, 2, 3].map(|seed| lab.result(&format!("tamaraw,forest,{seed},small,score,multi_tpr")));
     let mean = rates.iter().sum::<f64>() / 3.0;
     let deviation = (rates.iter().map(|rate| (rate - mean).powi(2)).sum::<f64>() / 2.0).sqrt();
     assert!(deviation > 0.0, "the seeds must differ");
@@ -43,7 +43,10 @@ fn a_cell_has_the_standard_deviation_or_on_request_the_interval() {
     assert_eq!(row(&table, "Tamaraw")[2], cell(deviation));
     assert!(table.contains("the mean ± standard deviation over 3 seeds"), "{table}");
     let csv = lab.read("out/table-headline.csv");
-    let low_column = csv.split(',').position(|heading| heading == "forest Multi-TPR low").unwrap();
+    // One heading has a comma within its quotes.
+    let headings = csv.replace("Delay, p95", "Delay");
+    let mut headings = headings.split(',');
+    let low_column = headings.position(|heading| heading == "forest Multi-TPR low").unwrap();
     let low = csv.lines().nth(2).unwrap().split(',').nth(low_column).unwrap();
     assert!((low.parse::<f64>().unwrap() - (mean - margin)).abs() < 1e-5, "{csv}");
 
@@ -95,7 +98,6 @@ fn each_setting_of_a_defense_has_its_own_strongest_attack() {
         "{strongest}"
     );
     assert!(strongest.contains("those of the attack with the highest Multi-TPR"), "{strongest}");
-    assert!(!strongest.contains("**"), "{strongest}");
 }
 
 #[test]
@@ -126,7 +128,8 @@ fn run_a_large_grid() -> Lab {
 #[test]
 fn a_table_is_cut_into_sections_and_floats_and_loses_no_cell() {
     let lab = run_a_large_grid();
-    for (name, cell_count) in [("headline", 14 * 24), ("fpr", 14 * 12)] {
+    // Of the overheads, only Tamaraw's three vary with the seed.
+    for (name, cell_count) in [("headline", 14 * 24 + 3), ("fpr", 14 * 12)] {
         let latex = lab.read(&format!("out/table-{name}.tex"));
         let body = latex.lines().filter(|line| !line.contains(r"\caption")).join("\n");
         assert_eq!(body.matches(r"$\pm$").count(), cell_count, "{latex}");

@@ -47,7 +47,9 @@ fn my_defense_is_two_short_files_that_run_without_data() {
     let output = Output::from(command.env("PIPE_PYTHON", python()).output().unwrap());
     assert_eq!(output.code, Some(0), "{}", output.stderr);
     let figure = lab.read("out/figure-frontier.svg");
-    for name in ["none", "mine", "FRONT", "RegulaTor", "Tamaraw", "Palette", "Synthetic data"] {
+    for name in
+        ["Undefended", "My defense", "FRONT", "RegulaTor", "Tamaraw", "Palette", "Synthetic data"]
+    {
         assert!(figure.contains(&format!("\n{name}\n")), "{name}");
     }
 
