@@ -116,6 +116,22 @@ impl Listener {
         Ok(listener)
     }
 
+    /// Gives this thread its own copy of the process's descriptors, without the listener. Only the
+    /// other threads can use the listener from then on.
+    ///
+    /// A child holds copies of its thread's descriptors until it is executed, and that call is
+    /// stopped. If this process is killed just then, the kernel fails the call only once the
+    /// listener is closed. A child with a copy of the listener would therefore wait for ever, and
+    /// keep the cache's locks. Kernels before 5.9 lack this call, and still have that risk.
+    pub fn keep_from_children(&self) {
+        let descriptor = self.0.as_raw_fd();
+        // SAFETY: the call takes no pointer, and the descriptor stays open for the serving thread,
+        // which is the one that uses and closes it.
+        unsafe {
+            libc::syscall(libc::SYS_close_range, descriptor, descriptor, libc::CLOSE_RANGE_UNSHARE)
+        };
+    }
+
     /// Waits for the next stopped call. Returns `None` once no process is left under the filter.
     pub fn next(&self) -> Option<seccomp_notif> {
         loop {

@@ -22,16 +22,23 @@ mod signals;
 use std::io;
 use std::path::Path;
 use std::process::{Child, Command};
-use std::sync::Arc;
 use std::sync::mpsc::channel;
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 pub use access::{Access, Use, Watcher};
 use decode::Unobservable;
 use filter::{Listener, Verdict};
 
+/// Programs start one at a time, or two that are both starting could hold each other's listener.
+/// [`Listener::keep_from_children`] explains why none may hold its own.
+static STARTING: Mutex<()> = Mutex::new(());
+
 /// Starts `command` under `watcher`. If the system forbids that, the watcher is told, and the
 /// command is started all the same.
+///
+/// The command must not use `Stdio::piped`, since descriptors that are made while it starts do not
+/// reach the caller's thread. A pipe that was made beforehand works.
 pub fn spawn(command: &mut Command, watcher: Arc<dyn Watcher>) -> io::Result<Child> {
     // The serving thread starts first, so that it is not under the filter itself. It serves for as
     // long as any of the program's children lives, so nobody joins it.
@@ -47,7 +54,10 @@ pub fn spawn(command: &mut Command, watcher: Arc<dyn Watcher>) -> io::Result<Chi
     // children. So a short-lived thread installs it and starts the program. The outer result says
     // whether the filter works, and the inner one whether the program started.
     let spawn_under_filter = || -> io::Result<io::Result<Child>> {
-        sender.send(Listener::install()?).map_err(io::Error::other)?;
+        let _starting = STARTING.lock();
+        let listener = Listener::install()?;
+        listener.keep_from_children();
+        sender.send(listener).map_err(io::Error::other)?;
         // The filter stops this `stat` like any other, which tries it out before the program runs.
         // It fails on a kernel that cannot let a stopped call go on.
         Path::new("/proc/self").metadata()?;
@@ -91,5 +101,39 @@ fn serve(listener: &Listener, watcher: &dyn Watcher) {
         if listener.answer(&call, verdict).is_err() && listener.is_waiting(&call) {
             listener.answer(&call, Verdict::Fail(libc::ENOSYS)).ok();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Collects what a program's descriptors refer to just before it is executed.
+    #[derive(Default)]
+    struct Descriptors(Mutex<Vec<String>>);
+
+    impl Watcher for Descriptors {
+        fn allows(&self, access: Access) -> bool {
+            if access.usage == Use::Execute {
+                let entries = std::fs::read_dir(format!("/proc/{}/fd", access.thread)).unwrap();
+                let targets = entries.map(|entry| entry.unwrap().path().read_link().unwrap());
+                self.0.lock().unwrap().extend(targets.map(|target| target.display().to_string()));
+            }
+            true
+        }
+
+        fn mark_incomplete(&self, reason: String) {
+            panic!("{reason}");
+        }
+    }
+
+    #[test]
+    fn a_program_that_is_starting_does_not_hold_the_listener_that_it_waits_for() {
+        let watcher = Arc::new(Descriptors::default());
+        let mut child = spawn(&mut Command::new("/bin/true"), watcher.clone()).unwrap();
+        assert!(child.wait().unwrap().success());
+        let targets = watcher.0.lock().unwrap();
+        assert!(!targets.is_empty());
+        assert!(!targets.iter().any(|target| target.contains("seccomp")), "{targets:?}");
     }
 }
