@@ -19,36 +19,8 @@ pub struct Tally {
 impl Tally {
     /// Tallies every class against the classes for which `is_rival` is 1. The others have 0. With
     /// numbers in place of booleans the loops are vectorised.
-    pub fn new(mut pair_values: &[f32], is_rival: &[u32]) -> Self {
-        let class_count = is_rival.len();
-        let mut votes = vec![0; class_count];
-        let mut margins = vec![f32::MAX; class_count];
-        for first in 0..class_count {
-            let seconds = first + 1..class_count;
-            let values = pair_values.split_off(..seconds.len()).expect("each pair has a value");
-
-            // Count these pairs for their second classes.
-            if is_rival[first] == 1 {
-                let tallies = izip!(&mut votes[seconds.clone()], &mut margins[seconds.clone()]);
-                for ((votes, margin), &value) in tallies.zip(values) {
-                    *votes += u32::from(value <= 0.0);
-                    *margin = if -value < *margin { -value } else { *margin };
-                }
-            }
-
-            // Count them for their first class. The compiler vectorises a minimum of integers but
-            // not one of floats, so the margins are compared as integers.
-            let mut wins = 0;
-            let mut least_margin = to_ordered(margins[first]);
-            for (&value, &is_rival) in izip!(values, &is_rival[seconds]) {
-                wins += is_rival & u32::from(value > 0.0);
-                let margin = if is_rival == 1 { to_ordered(value) } else { i32::MAX };
-                least_margin = least_margin.min(margin);
-            }
-            votes[first] += wins;
-            margins[first] = from_ordered(least_margin);
-        }
-        Self { votes, margins }
+    pub fn new(pair_values: &[f32], is_rival: &[u32]) -> Self {
+        tally(pair_values, is_rival)
     }
 
     /// Counts each class's contest with one more `rival`.
@@ -66,6 +38,40 @@ impl Tally {
             self.margins[class] = self.margins[class].min(margin);
         }
     }
+}
+
+/// The body of [`Tally::new`], compiled for each width of vector instructions.
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn tally(mut pair_values: &[f32], is_rival: &[u32]) -> Tally {
+    let class_count = is_rival.len();
+    let mut votes = vec![0; class_count];
+    let mut margins = vec![f32::MAX; class_count];
+    for first in 0..class_count {
+        let seconds = first + 1..class_count;
+        let values = pair_values.split_off(..seconds.len()).expect("each pair has a value");
+
+        // Count these pairs for their second classes.
+        if is_rival[first] == 1 {
+            let tallies = izip!(&mut votes[seconds.clone()], &mut margins[seconds.clone()]);
+            for ((votes, margin), &value) in tallies.zip(values) {
+                *votes += u32::from(value <= 0.0);
+                *margin = if -value < *margin { -value } else { *margin };
+            }
+        }
+
+        // Count them for their first class. The compiler vectorises a minimum of integers but
+        // not one of floats, so the margins are compared as integers.
+        let mut wins = 0;
+        let mut least_margin = to_ordered(margins[first]);
+        for (&value, &is_rival) in izip!(values, &is_rival[seconds]) {
+            wins += is_rival & u32::from(value > 0.0);
+            let margin = if is_rival == 1 { to_ordered(value) } else { i32::MAX };
+            least_margin = least_margin.min(margin);
+        }
+        votes[first] += wins;
+        margins[first] = from_ordered(least_margin);
+    }
+    Tally { votes, margins }
 }
 
 /// Maps a float to an integer that sorts as the float does.

@@ -77,7 +77,7 @@ impl SvmSet {
         };
         // A thread takes a long run of chunks, because its buffer for the values can be large.
         let chunks = rows.ids.par_chunks(LANES);
-        let run_length = chunks.len().div_ceil(2 * rayon::current_num_threads());
+        let run_length = chunks.len() / rayon::current_num_threads();
         chunks.with_min_len(run_length).map_init(Vec::new, decide_chunk).flatten_iter().collect()
     }
 
