@@ -24,11 +24,19 @@ const USABLE_SHARE: f64 = 0.92;
 
 const POINTS_PER_INCH: f64 = 72.27;
 
-/// The most lines in one float. A longer table goes on in another, since a float cannot be broken.
-const MAX_FLOAT_LINES: usize = 50;
+/// The height of one float, in lines of the table. A longer table goes on in another float, since
+/// a float cannot be broken.
+const MAX_FLOAT_LINES: f64 = 52.0;
 
 /// The lines that a section's headings and rules take.
-const HEADING_LINES: usize = 4;
+const HEADING_LINES: f64 = 4.0;
+
+/// The lines that the space above a block of rows takes.
+const BLOCK_SPACE_LINES: f64 = 0.5;
+
+/// How much wider and higher a caption's letters are than the table's, in a class that sets
+/// captions as large as the text.
+const CAPTION_SCALE: f64 = 1.27;
 
 fn width_in_ems(line: &str) -> f64 {
     let width = |c: char| match c {
@@ -50,10 +58,27 @@ pub struct StyledTable {
     pub style: Style,
 }
 
+/// Returns, for each row, how many of its first labels repeat those of the row above. A row's last
+/// label never counts.
+fn repeated_label_counts(section: &ResultTable) -> Vec<usize> {
+    let outer_label_count = section.axes.len().saturating_sub(1);
+    let repeats = |above: &ResultRow, row: &ResultRow| {
+        let pairs = above.labels.iter().zip(&row.labels).take(outer_label_count);
+        pairs.take_while(|(above, label)| above == label).count()
+    };
+    let counts = section.rows.iter().tuple_windows().map(|(above, row)| repeats(above, row));
+    chain([0], counts).collect()
+}
+
+/// Says whether a block of rows with the same first labels starts with the row at `index`, or has
+/// ended just above it.
+fn starts_block(repeat_counts: &[usize], index: usize) -> bool {
+    let is_repeating = |index: usize| repeat_counts.get(index).is_some_and(|&count| count > 0);
+    index > 0 && !is_repeating(index) && (is_repeating(index - 1) || is_repeating(index + 1))
+}
+
 /// Returns the variables that the HTML and LaTeX templates need to show one section of a table.
-///
-/// A label that repeats the one above it, as do all before it, is left out. The row with which a
-/// block of such rows starts, or after which one has ended, is marked.
+/// Labels that repeat those above them are left out, and the start of each block is marked.
 pub fn section_context(section: &ResultTable) -> Value {
     // Each upper heading spans some columns, of which `last` is the last, counting from 1.
     let mut groups = Vec::new();
@@ -63,21 +88,12 @@ pub fn section_context(section: &ResultTable) -> Value {
             groups.push(context! { name, span, last => section.axes.len() + columns[0] + span });
         }
     }
-    let outer_label_count = section.axes.len().saturating_sub(1);
-    let repeats = |above: &ResultRow, row: &ResultRow| {
-        let pairs = above.labels.iter().zip(&row.labels).take(outer_label_count);
-        pairs.take_while(|(above, label)| above == label).count()
-    };
-    let repeat_counts = section.rows.iter().tuple_windows().map(|(above, row)| repeats(above, row));
-    let repeat_counts = chain([0], repeat_counts).collect_vec();
+    let repeat_counts = repeated_label_counts(section);
     let mut rows = Vec::new();
     for (index, row) in section.rows.iter().enumerate() {
         let mut labels = row.labels.clone();
         labels[..repeat_counts[index]].fill(String::new());
-        let is_repeating = |index: usize| repeat_counts.get(index).is_some_and(|&count| count > 0);
-        let starts_block = index > 0
-            && !is_repeating(index)
-            && (is_repeating(index - 1) || is_repeating(index + 1));
+        let starts_block = starts_block(&repeat_counts, index);
         rows.push(context! { labels, cells => row.cells, starts_block });
     }
     context! { axes => section.axes, columns => section.columns, groups, rows }
@@ -100,12 +116,15 @@ impl StyledTable {
         let title = if table.title.is_empty() { default_title } else { &table.title };
         let notes = chain(stamp.map(|stamp| format!("{stamp}.")), table.caption_notes());
         let (sections, is_wide) = self.latex_sections();
+        let caption = caption(title, &notes.collect_vec());
+        let width = if is_wide { self.style.page_width_in } else { self.style.column_width_in };
+        let caption_lines = (CAPTION_SCALE * width_in_ems(&caption) / self.ems(width)).ceil();
         let variables = context! {
             headings,
             is_wide,
-            caption => caption(title, &notes.collect_vec()),
+            caption,
             experiment => slug(experiment),
-            floats => floats(&sections),
+            floats => floats(&sections, CAPTION_SCALE * caption_lines),
             ..Value::from_serialize(table)
         };
         Ok(Files::from([
@@ -115,12 +134,15 @@ impl StyledTable {
         ]))
     }
 
+    /// Returns how many of the table's ems may be put into a width of `inches`.
+    fn ems(&self, inches: f64) -> f64 {
+        USABLE_SHARE * inches * POINTS_PER_INCH / (TABLE_EM_SHARE * self.style.font_size_pt)
+    }
+
     /// Arranges the table for the paper, and says whether it spans all of the page's columns.
     fn latex_sections(&self) -> (Vec<ResultTable>, bool) {
         let Self { table, style } = self;
-        let em_points = TABLE_EM_SHARE * style.font_size_pt;
-        let ems = |inches: f64| USABLE_SHARE * inches * POINTS_PER_INCH / em_points;
-        let (column, page) = (ems(style.column_width_in), ems(style.page_width_in));
+        let (column, page) = (self.ems(style.column_width_in), self.ems(style.page_width_in));
         let mut sections = table.arranged(&EM_RULER, page);
         // A table that is in one piece on the page, as it is or transposed, may fit a column too.
         if let [whole] = &mut sections[..]
@@ -134,17 +156,21 @@ impl StyledTable {
 }
 
 /// Shares the rows of `sections` among as many floats as they need. Each float is a list of pieces
-/// of sections, which have their headings again.
-fn floats(sections: &[ResultTable]) -> Vec<Vec<Value>> {
+/// of sections, which have their headings again. The first float's caption takes `caption_lines`.
+fn floats(sections: &[ResultTable], caption_lines: f64) -> Vec<Vec<Value>> {
     let mut floats = vec![Vec::new()];
-    let mut lines_used = 0;
+    let mut lines_used = caption_lines;
     for section in sections {
         let empty = ResultTable { rows: Vec::new(), ..section.clone() };
         let mut piece = empty.clone();
         lines_used += HEADING_LINES;
-        for row in &section.rows {
+        let repeat_counts = repeated_label_counts(section);
+        for (index, row) in section.rows.iter().enumerate() {
             let texts = chain(&row.labels, row.cells.iter().map(|cell| &cell.text));
-            let lines = texts.map(|text| text.lines().count()).max().unwrap_or(1);
+            let mut lines = texts.map(|text| text.lines().count()).max().unwrap_or(1) as f64;
+            if starts_block(&repeat_counts, index) {
+                lines += BLOCK_SPACE_LINES;
+            }
             if lines_used + lines > MAX_FLOAT_LINES {
                 let full = std::mem::replace(&mut piece, empty.clone());
                 if !full.rows.is_empty() {
