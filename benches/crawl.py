@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 
@@ -23,8 +24,12 @@ class Crawl:
         return min(map(len, self.visits_by_site.values()))
 
     @property
+    def files(self) -> list[Path]:
+        return list(chain(*self.visits_by_site.values(), self.unmonitored))
+
+    @property
     def traces(self) -> int:
-        return sum(map(len, self.visits_by_site.values())) + len(self.unmonitored)
+        return len(self.files)
 
 
 def list_crawl(folder: Path) -> Crawl:

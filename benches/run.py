@@ -1,6 +1,7 @@
 """Prints a table of `pipe` beside its peers. benches/README.md describes the peers."""
 
 import argparse
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -43,6 +44,11 @@ class Bench:
                 f"{folder} must have two sites or more, each with at least {MIN_CLASS_SIZE} visits "
                 "in files that are named like 3-17"
             )
+        # Whichever side ran first would otherwise wait for the disk: to read these files, and to
+        # write what the set-up left in memory.
+        for path in crawl.files:
+            path.read_bytes()
+        os.sync()
         return crawl
 
     @cached_property
