@@ -1,5 +1,7 @@
 //! A search's report, and the experiment `my-defense`.
 
+use std::collections::BTreeSet;
+
 use insta::assert_snapshot;
 
 use super::{SEARCH, points_of, result, rivals};
@@ -62,6 +64,17 @@ fn my_defense_is_two_short_files_that_run_without_data() {
     assert_eq!(
         plan.with_status("will run").iter().filter(|name| name.starts_with("tam/")).count(),
         11
+    );
+
+    // Another gives the attacks more copies under each defense that draws at random.
+    let mut command = lab.command(&format!("run {tiny} defense --set copies=2 --json"));
+    let output = command.env("PIPE_PYTHON", python()).output().unwrap();
+    let run = Run(serde_json::from_slice(&output.stdout).unwrap());
+    let nodes = run.0["nodes"].as_array().unwrap();
+    let copied = nodes.iter().filter(|node| node["params"]["copies"] == 2);
+    assert_eq!(
+        copied.map(|node| node["kind"].as_str().unwrap()).collect::<BTreeSet<_>>(),
+        BTreeSet::from(["defense.front", "defense.palette", "defense.python", "defense.regulator"])
     );
     assert!(lab.mistakes("check pipelines/my-defense.toml --set data=nowhere").contains("nowhere"));
 }
