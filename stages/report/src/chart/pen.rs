@@ -93,8 +93,10 @@ impl Pen {
         };
         // The outline goes on to the second corner again, so that the first is joined like others.
         let outline = (0..corners + 2).map(corner_at).collect_vec();
-        let fill = if in_set < SHAPES_IN_A_SET { self.style() } else { WHITE.into() };
-        canvas.draw(&Polygon::new(outline.clone(), fill))?;
+        // A hollow marker has no fill, so that it hides no marker of another series.
+        if in_set < SHAPES_IN_A_SET {
+            canvas.draw(&Polygon::new(outline.clone(), self.style()))?;
+        }
         canvas.draw(&PathElement::new(outline, self.style()))?;
         Ok(())
     }
