@@ -1,4 +1,5 @@
-//! Search-query privacy: log formats, the synthetic log, obfuscators and word features.
+//! Search-query privacy: log formats, the synthetic log, obfuscators, word features and attacks by
+//! fixed rules.
 //!
 //! Logs are personal data. No message or result here holds a query's text or a source user id.
 
@@ -10,6 +11,7 @@ mod log_profile;
 mod match_rules;
 mod profile;
 mod python;
+mod rules;
 mod select;
 mod synthetic;
 mod text;
@@ -31,6 +33,9 @@ pub fn kinds() -> Vec<Kind> {
         Kind::of::<joining::x_search::XSearch>(),
         Kind::of::<python::PythonObfuscator>(),
         Kind::of::<words::Words>(),
+        Kind::of::<rules::silence::Silence>(),
+        Kind::of::<rules::new_text::NewText>(),
+        Kind::of::<rules::guess::Guess>(),
         Kind::of::<log_profile::LogProfile>(),
         Kind::of::<match_rules::MatchRules>(),
     ]

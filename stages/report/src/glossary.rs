@@ -145,12 +145,14 @@ const DEFINITIONS: &[(&str, &str)] = &[
         "mean_fpr",
         "The share of the other queries that are attributed to the user, averaged over users.",
     ),
+    ("mean_f1", "The harmonic mean of a user's TPR and precision (p_class), averaged over users."),
     ("pooled_", "The same rate from all users' counts together."),
     ("band_tpr", "TPR pooled within each band, and weighted by the bands' users."),
     ("p_naive", "The chance that a random query is the user's, averaged over users."),
     (
         "p_class",
-        "The chance that a query attributed to the user is the user's, averaged over users.",
+        "The chance that a query attributed to the user is the user's, averaged over the \
+         users to whom any is attributed.",
     ),
     (
         "by_",
@@ -183,7 +185,7 @@ pub fn definition(metric: &str) -> Option<&'static str> {
 
 /// Whether a metric says how well an attack did, so that higher is better for the attacker.
 pub fn is_success(metric: &str) -> bool {
-    const STARTS: [&str; 4] = ["top_", "precision", "macro_", "map_at_k"];
+    const STARTS: [&str; 5] = ["top_", "precision", "macro_", "map_at_k", "mean_f1"];
     const ENDINGS: [&str; 6] = ["accuracy", "tpr", "_precision", "auc", "p_class", "bound_bits"];
     let metric = metric.trim_start_matches("validation_");
     STARTS.iter().any(|start| metric.starts_with(start))

@@ -50,8 +50,11 @@ const SPELLINGS: &[&str] = &[
 ];
 
 /// Usual labels that say too little alone, each as `AXIS=LABEL` with its name.
-const FULL_NAMES: [(&str, &str); 7] = [
+const FULL_NAMES: [(&str, &str); 10] = [
     ("attack=counts", "Cell counts"),
+    ("attack=guess", "Guess"),
+    ("attack=new-text", "New text"),
+    ("attack=silence", "Silence"),
     ("attack=strong-svm", "Strong SVM"),
     ("defense=none", "Undefended"),
     ("obfuscator=tor", "Tor (sender hidden)"),

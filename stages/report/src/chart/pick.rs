@@ -33,8 +33,9 @@ const RANKING_LENGTH: usize = 10;
 /// A swept axis is logarithmic if its largest value is at least this many times its smallest.
 const LOG_AXIS_RATIO: f64 = 20.0;
 
-/// The metrics that stand for an attack's success, in order of preference.
-const SUCCESS_METRICS: [&str; 4] = ["multi_tpr", "accuracy", "mean_tpr", "map_at_k"];
+/// The metrics that stand for an attack's success, in order of preference. For queries it is F1,
+/// because an attack that takes every query for real has the highest TPR.
+const SUCCESS_METRICS: [&str; 5] = ["multi_tpr", "accuracy", "mean_f1", "mean_tpr", "map_at_k"];
 
 /// Returns the standard charts that fit the results of `nodes`.
 pub fn pick_charts(nodes: &[NodeResults], sweeps: &Sweeps, style: &Style) -> Vec<Chart> {

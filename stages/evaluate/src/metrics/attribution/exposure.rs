@@ -19,11 +19,13 @@ pub enum UserRate {
     PNaive,
     /// The chance that a query which the attack attributes to the user is the user's.
     PClass,
+    /// The harmonic mean of `Tpr` and `PClass`, which is 0 if the attack finds nothing.
+    F1,
 }
 
 impl UserRate {
-    /// All the rates, in the order in which tables have them.
-    pub const ALL: [Self; 4] = [Self::Tpr, Self::Fpr, Self::PNaive, Self::PClass];
+    /// The rates that the tables of users and of bands have, in their order there.
+    pub const TABULATED: [Self; 4] = [Self::Tpr, Self::Fpr, Self::PNaive, Self::PClass];
 
     /// The rate's column in the table of users.
     pub fn column(self) -> &'static str {
@@ -32,6 +34,7 @@ impl UserRate {
             Self::Fpr => "fpr",
             Self::PNaive => "p_naive",
             Self::PClass => "p_class",
+            Self::F1 => "f1",
         }
     }
 }
@@ -57,6 +60,7 @@ impl UserCounts {
             UserRate::Fpr => Ratio { hits: mistaken, total: other_queries },
             UserRate::PNaive => Ratio { hits: queries, total: queries + other_queries },
             UserRate::PClass => Ratio { hits: found, total: found + mistaken },
+            UserRate::F1 => Ratio { hits: 2 * found, total: queries + found + mistaken },
         }
     }
 
@@ -147,7 +151,7 @@ mod tests {
     #[test]
     fn the_papers_examples_have_its_probabilities() {
         let rates = |counts: UserCounts| {
-            UserRate::ALL.map(|rate| (counts.rate(rate) * 1000.0).round() / 1000.0)
+            UserRate::TABULATED.map(|rate| (counts.rate(rate) * 1000.0).round() / 1000.0)
         };
         let first = UserCounts { found: 50, queries: 100, mistaken: 100, other_queries: 100_000 };
         assert_eq!(rates(first), [0.5, 0.001, 0.001, 0.333]);

@@ -47,6 +47,7 @@ pub fn add(users: &[Exposure], metrics: &mut Metrics) {
         mean_metric("mean_fpr", "Mean FPR", UserRate::Fpr),
         mean_metric("p_naive", "p_naive", UserRate::PNaive),
         mean_metric("p_class", "p_class", UserRate::PClass),
+        mean_metric("mean_f1", "Mean F1", UserRate::F1),
         pooled_metric("pooled_tpr", "Pooled TPR", UserRate::Tpr),
         pooled_metric("pooled_fpr", "Pooled FPR", UserRate::Fpr),
         band_tpr(&bands),
@@ -143,13 +144,13 @@ fn count_fields(counts: UserCounts) -> [Value; 4] {
 /// `choice` is the position in the stage's `predictions` of the attack that did best on the user.
 fn add_user_table(users: &[&Exposure], metrics: &mut Metrics) {
     let mut columns = vec!["user", "category", "band"];
-    columns.extend(UserRate::ALL.map(UserRate::column));
+    columns.extend(UserRate::TABULATED.map(UserRate::column));
     columns.extend(COUNT_COLUMNS);
     columns.extend(["period_s", "choice"]);
     let rows = users.iter().map(|Exposure { subject, counts, learner, .. }| {
         let Subject { user, cohort, .. } = subject;
         let mut row = vec![json!(user), json!(cohort.category), json!(cohort.band)];
-        row.extend(UserRate::ALL.map(|rate| json!(counts.rate(rate))));
+        row.extend(UserRate::TABULATED.map(|rate| json!(counts.rate(rate))));
         row.extend(count_fields(*counts));
         row.extend([json!(cohort.period_s), json!(learner)]);
         row
@@ -165,7 +166,7 @@ fn add_band_table(bands: &[Band], metrics: &mut Metrics) {
     let rows = bands.iter().map(|Band { category, name, users }| {
         let pooled = UserCounts::pooled(users);
         let mut row = vec![json!(category), json!(name), json!(users.len())];
-        row.extend(UserRate::ALL.map(|rate| json!(mean(users, rate))));
+        row.extend(UserRate::TABULATED.map(|rate| json!(mean(users, rate))));
         row.extend([json!(pooled.rate(UserRate::Tpr)), json!(pooled.rate(UserRate::Fpr))]);
         row.extend(count_fields(pooled));
         row.extend(interval_fields(uncertainty_of_mean(users, UserRate::Tpr)));
