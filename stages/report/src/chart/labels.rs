@@ -29,8 +29,9 @@ const DISTANCES: [i32; 6] = [NEAR, 28, 42, 58, 76, 96];
 /// other.
 const CLEAR_LEAD: f64 = 8.0;
 
-/// A line is treated as a row of dots that are at most this far apart.
-const DOT_SPACING: i32 = 4;
+/// A line is treated as a row of dots that are at most this far apart. The dots are three
+/// pixels wide, so no other line can slip between them.
+const DOT_SPACING: i32 = 3;
 
 /// A rectangle of pixels, with its edges.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,7 +54,7 @@ pub struct Room {
     bounds: Area,
     /// The middles of the markers.
     markers: Vec<Pixel>,
-    /// The markers and names.
+    /// The markers, the names, and the dots of the lines that lead to names.
     solids: Vec<Area>,
     /// The dots of the lines.
     lines: Vec<Area>,
@@ -144,7 +145,7 @@ impl Room {
                     && (leader.is_some() || self.is_clearly_of(area, (x, y)))
                 {
                     self.solids.push(area);
-                    self.lines.extend(leader.into_iter().flat_map(|[from, to]| dots(from, to)));
+                    self.solids.extend(leader.into_iter().flat_map(|[from, to]| dots(from, to)));
                     return Some(Place { area, leader });
                 }
             }
@@ -158,8 +159,9 @@ impl Room {
         others.all(|&other| area.distance_to(other) >= area.distance_to(marker) + CLEAR_LEAD)
     }
 
-    /// Whether a name touches nothing. Its `leader` may cross lines, but a marker or name in its
-    /// way would seem to be the one that it leads from.
+    /// Whether a name touches nothing. Its `leader` may cross the chart's lines. But a marker or
+    /// name in its way would seem to be the one that it leads from, and two leaders that cross
+    /// would seem to swap their names.
     fn is_free(&self, area: Area, leader: Option<[Pixel; 2]>) -> bool {
         let touches = |others: &[Area], area: Area| others.iter().any(|other| other.touches(area));
         let mut leader_dots = leader.into_iter().flat_map(|[from, to]| dots(from, to));
@@ -192,6 +194,26 @@ mod tests {
         room.add_line((100, 40), (100, 80));
         let place = room.take((100, 60), 30, 16).unwrap();
         assert!(place.leader.is_none() && place.area.right < 100, "{:?}", place.area);
+    }
+
+    #[test]
+    fn two_leaders_never_cross() {
+        for offset in (15..60).step_by(3) {
+            let mut room = Room::new(Area { left: 0, top: 0, right: 400, bottom: 400 });
+            let markers = [(200, 200), (200, 200 + offset)];
+            markers.iter().for_each(|&marker| room.add_marker(marker, 7));
+            let places = markers.iter().cycle().take(20).filter_map(|&at| room.take(at, 10, 10));
+            let leaders = places.filter_map(|place| place.leader).collect_vec();
+            assert!(leaders.len() > 2);
+            // Two segments cross if each has the other's ends on its two sides.
+            let side = |[from, to]: [Pixel; 2], (x, y): Pixel| {
+                ((to.0 - from.0) * (y - from.1) - (to.1 - from.1) * (x - from.0)).signum()
+            };
+            let separates = |line, [from, to]: [Pixel; 2]| side(line, from) * side(line, to) < 0;
+            for (a, b) in leaders.into_iter().tuple_combinations() {
+                assert!(!(separates(a, b) && separates(b, a)), "{a:?} crosses {b:?}");
+            }
+        }
     }
 
     #[test]

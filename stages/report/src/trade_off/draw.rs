@@ -178,7 +178,12 @@ impl Drawing<'_> {
         for (curve, pen) in self.curves() {
             painter.draw_background(curve, pen)?;
         }
-        for (curve, pen) in self.curves().filter(|(curve, _)| !curve.is_baseline) {
+        // The stars are large, and would hide any marker under them.
+        let searched = self.curves().filter(|(curve, _)| !curve.is_baseline).collect_vec();
+        for &(curve, pen) in &searched {
+            painter.draw_stars(curve, pen)?;
+        }
+        for &(curve, pen) in &searched {
             painter.draw_markers(curve, pen)?;
         }
         self.draw_names(&mut painter)
@@ -258,16 +263,21 @@ impl<F: Fn(&Setting, f64) -> Pixel> Painter<'_, '_, F> {
         Ok(self.canvas.draw(&PathElement::new(line, colour.stroke_width(3)))?)
     }
 
-    fn draw_markers(&mut self, curve: &Curve, pen: Pen) -> Result<()> {
-        for setting in &curve.settings {
+    fn draw_stars(&mut self, curve: &Curve, pen: Pen) -> Result<()> {
+        for setting in curve.settings.iter().filter(|setting| setting.is_fixed) {
             let pixel = self.pixel_of(setting);
-            if setting.is_fixed {
-                draw_star(self.canvas, pixel, pen)?;
-                self.room.add_marker(pixel, MARKER_RADIUS + 1);
-            } else if setting.is_named() {
-                pen.draw_marker(self.canvas, pixel)?;
-                self.room.add_marker(pixel, MARKER_RADIUS);
-            }
+            draw_star(self.canvas, pixel, pen)?;
+            self.room.add_marker(pixel, MARKER_RADIUS + 1);
+        }
+        Ok(())
+    }
+
+    fn draw_markers(&mut self, curve: &Curve, pen: Pen) -> Result<()> {
+        let drawn_settings = curve.settings.iter().filter(|setting| !setting.is_fixed);
+        for setting in drawn_settings.filter(|setting| setting.is_named()) {
+            let pixel = self.pixel_of(setting);
+            pen.draw_marker(self.canvas, pixel)?;
+            self.room.add_marker(pixel, MARKER_RADIUS);
         }
         Ok(())
     }
