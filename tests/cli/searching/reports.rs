@@ -54,6 +54,19 @@ fn my_defense_is_two_short_files_that_run_without_data() {
     {
         assert!(figure.contains(&format!("\n{name}\n")), "{name}");
     }
+    for file in ["out/table-headline.tex", "out/figure-frontier.tex"] {
+        assert!(lab.read(file).contains("Attacks tried: Rocket, k-FP, Cell counts."), "{file}");
+    }
+
+    // The default budgets have each step on data twice: with little time, and with as much time.
+    let table = lab.read("out/table-headline.csv");
+    let budgets = table.lines().filter_map(|row| row.split_once("%,")?.0.split_once("% / "));
+    let budgets = budgets.map(|(data, time)| [data, time].map(|text| text.parse().unwrap()));
+    let budgets: Vec<[f64; 2]> = budgets.collect();
+    let (step, step_count) = (budgets[0][0], budgets.len() / 2);
+    let limits = (1..=step_count).map(|index| index as f64 * step);
+    let tight = limits.clone().map(|limit| [limit, step / 5.0]);
+    assert_eq!(budgets, Vec::from_iter(tight.chain(limits.map(|limit| [limit, limit]))));
 
     // One option adds the networks: for five defenses with two seeds, and for the undefended
     // traces.

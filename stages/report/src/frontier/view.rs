@@ -30,13 +30,19 @@ pub struct Test<'a> {
     pub results: &'a Replicates<'a>,
     /// The labels that tell that attack from the others. It is empty if there are no others.
     attack: Labels,
+    /// The same labels of every attack that was tested at the point.
+    tried: Vec<Labels>,
 }
 
 impl Test<'_> {
     /// The display name of the attack.
     pub fn attack_name(&self, names: &Names) -> String {
-        self.attack.iter().map(|(axis, label)| names.label(axis, label)).join(" ")
+        name_of_attack(&self.attack, names)
     }
+}
+
+fn name_of_attack(attack: &Labels, names: &Names) -> String {
+    attack.iter().map(|(axis, label)| names.label(axis, label)).join(" ")
 }
 
 impl<'a> FrontierView<'a> {
@@ -84,6 +90,15 @@ impl<'a> FrontierView<'a> {
     /// Whether the tests had several attacks to take the strongest of, or at least name theirs.
     pub fn names_attacks(&self) -> bool {
         self.tests.values().any(|test| !test.attack.is_empty())
+    }
+
+    /// Names the attacks of which the tests show the strongest, so that no reader of a caption
+    /// assumes others.
+    pub fn attacks_note(&self, names: &Names) -> Option<String> {
+        let tests = self.tests.iter().sorted_by_key(|(position, _)| **position);
+        let tried = tests.flat_map(|(_, test)| &test.tried);
+        let mut attacks = tried.map(|attack| name_of_attack(attack, names)).unique();
+        self.names_attacks().then(|| format!("Attacks tried: {}.", attacks.join(", ")))
     }
 
     /// Some candidate's metric of this `name`, which shows its heading and unit.
@@ -177,18 +192,23 @@ fn strongest_test<'a>(
 ) -> Option<Test<'a>> {
     let mut strongest = None;
     let mut highest = None;
+    let mut tried = Vec::new();
     for SeedGroup { labels, metrics, .. } in groups {
         let Some(results) = metrics.get(metric) else { continue };
         let is_at_point = point.iter().all(|(axis, label)| labels.get(axis) == Some(label))
             && of_frontier
                 .iter()
                 .all(|(axis, label)| labels.get(axis).is_none_or(|at| at == label));
-        if is_at_point && results.estimate().mean > highest {
+        if !is_at_point {
+            continue;
+        }
+        let mut attack = labels.clone();
+        attack.retain(|axis, _| !point.contains_key(axis) && !of_frontier.contains_key(axis));
+        tried.push(attack.clone());
+        if results.estimate().mean > highest {
             highest = results.estimate().mean;
-            let mut attack = labels.clone();
-            attack.retain(|axis, _| !point.contains_key(axis) && !of_frontier.contains_key(axis));
-            strongest = Some(Test { results, attack });
+            strongest = Some((results, attack));
         }
     }
-    strongest
+    strongest.map(|(results, attack)| Test { results, attack, tried })
 }

@@ -1,34 +1,26 @@
 //! The tables of a report that shows a frontier: its results, its settings, and the best setting
 //! within each budget.
 
-use std::collections::{BTreeMap, HashMap};
-
 use indexmap::IndexSet;
 use itertools::{Itertools, chain};
 use pipe_data::Metrics;
 use serde_json::Value;
 
+use super::budgets::{Budget, Budgets};
 use super::cells::CellWriter;
 use super::headline::headline_table_with_axes_down;
 use super::model::{Cell, ColumnHeading, Notation, ResultRow, ResultTable};
-use crate::format::format_number;
-use crate::frontier::{Candidate, FrontierView, Verdict};
+use crate::frontier::{Candidate, FrontierView};
 use crate::measurement::{Measurement, Replicates};
 use crate::names::Names;
 use crate::node::{Labels, NodeResults, Origin};
 use crate::style::Style;
-
-/// The highest value allowed of each cost.
-pub type Budget = BTreeMap<String, f64>;
 
 /// The heading under which the axes of all searches are shown as one.
 const SETTING: &str = "setting";
 
 const FRONTIER_NOTE: &str = "A setting is on the frontier if no other setting of its kind is as \
     good in every objective on the validation set, and better in one.";
-
-/// The most budgets that a table has by default.
-const MAX_BUDGETS: f64 = 5.0;
 
 /// Returns a headline table with each frontier's points in order of their cost. The axes of all
 /// searches share one column, since each row has only those of its own defense.
@@ -118,9 +110,10 @@ pub fn budget_table(view: &FrontierView, budgets: &[Budget], style: &Style) -> R
 
     let groups = view.searched_groups();
     let mut choices = Vec::new();
-    for (budget, members) in budgets_or_default(view, budgets).iter().cartesian_product(&groups) {
+    let budgets = Budgets::new(view, budgets, names);
+    for ((budget, label), members) in budgets.labelled.iter().cartesian_product(&groups) {
         let best = view.best_within(budget, members);
-        let mut labels = vec![describe_budget(view, budget, names)];
+        let mut labels = vec![label.clone()];
         labels.extend(labels_of(view, &candidates[members[0]], names));
         labels.push(best.map_or("none fits".to_owned(), |best| view.name_of(&candidates[best])));
         let mut values = Vec::new();
@@ -143,7 +136,7 @@ pub fn budget_table(view: &FrontierView, budgets: &[Budget], style: &Style) -> R
         rows.push(ResultRow { labels: labels.clone(), cells });
     }
     let mut notation = writer.notation();
-    notation.notes.insert(0, budget_note(view, budgets, names));
+    notation.notes.insert(0, budgets.note);
     ResultTable {
         name: view.file_name("budgets"),
         title: view.caption("The best setting within each budget"),
@@ -155,68 +148,11 @@ pub fn budget_table(view: &FrontierView, budgets: &[Budget], style: &Style) -> R
     }
 }
 
-/// Returns the manifest's `budgets`, or some round ones if it has none.
-pub(super) fn budgets_or_default(view: &FrontierView, budgets: &[Budget]) -> Vec<Budget> {
-    if budgets.is_empty() { default_budgets(view) } else { budgets.to_vec() }
-}
-
-/// Says what a budget limits, and how the setting within it was chosen.
-pub(super) fn budget_note(view: &FrontierView, budgets: &[Budget], names: &Names) -> String {
-    let costs = view.costs.iter().map(|cost| names.metric(cost, &view.any_metric(cost).label));
-    let costs = costs.map(|cost| cost.to_lowercase()).join(" and the ");
-    let limited = if budgets.is_empty() { costs } else { "costs that it names".to_owned() };
-    format!(
-        "A budget is the upper limit on the {limited}. The best setting within it was chosen on \
-         the validation set."
-    )
-}
-
 /// The headings of the label columns: some `before` the axes in `per`, and some `after` them.
 fn headings(view: &FrontierView, before: &[&str], after: &[&str], names: &Names) -> Vec<String> {
     let per = view.frontier.per.iter().map(String::as_str);
     let fields = chain!(before.iter().copied(), per, after.iter().copied());
     fields.map(|field| names.heading(field)).collect()
-}
-
-/// A few round budgets in equal steps, up to the dearest point of any frontier. Each bounds all the
-/// costs alike.
-fn default_budgets(view: &FrontierView) -> Vec<Budget> {
-    let candidates = view.frontier.candidates.iter();
-    let unbeaten = candidates.filter(|candidate| candidate.verdict == Verdict::Unbeaten);
-    let costs =
-        unbeaten.flat_map(|candidate| view.costs.iter().filter_map(|cost| candidate.value(cost)));
-    let dearest = costs.fold(0.0, f64::max);
-    if dearest <= 0.0 {
-        return Vec::new();
-    }
-    let least_step = dearest / MAX_BUDGETS;
-    let power = least_step.log10().floor() as i32;
-    // Parsing gives the number nearest to the decimal, which multiplying would not.
-    let tenths = |tenths: u32| format!("{tenths}e{}", power - 1).parse::<f64>().expect("a number");
-    let step = [10, 25, 50].into_iter().find(|&step| tenths(step) >= least_step).unwrap_or(100);
-    let count = (dearest / tenths(step)).ceil() as u32;
-    let budget = |limit| view.costs.iter().map(|&cost| (cost.to_owned(), limit)).collect();
-    (1..=count).map(|index| budget(tenths(index * step))).collect()
-}
-
-/// Writes a budget as `50%` if it bounds each cost alike, and otherwise with its costs' headings.
-pub(super) fn describe_budget(view: &FrontierView, budget: &Budget, names: &Names) -> String {
-    let metrics = view.frontier.kept().flat_map(|candidate| &candidate.metrics);
-    let metrics: HashMap<&str, _> = metrics.map(|metric| (&metric.name[..], metric)).collect();
-    let limit_of = |(cost, &limit): (&String, &f64)| match metrics.get(&cost[..]) {
-        Some(metric) if metric.unit == pipe_data::Unit::Fraction => {
-            format!("{}%", format_number(100.0 * limit))
-        }
-        _ => format_number(limit),
-    };
-    let is_of_all_costs = budget.keys().map(String::as_str).eq(view.costs.iter().copied().sorted());
-    match budget.iter().map(limit_of).all_equal_value() {
-        Ok(limit) if is_of_all_costs => limit,
-        _ => budget
-            .iter()
-            .map(|entry| format!("{} {}", names.field(entry.0), limit_of(entry)))
-            .join(", "),
-    }
 }
 
 /// The candidate's label on each axis in `per`.

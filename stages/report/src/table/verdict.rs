@@ -3,9 +3,10 @@
 use itertools::Itertools;
 
 use super::best::{best_of, bold_note};
+use super::budgets::{Budget, Budgets};
 use super::cells::CellWriter;
 use super::model::{Cell, ColumnHeading, ResultRow, ResultTable};
-use super::search::{Budget, budget_note, budgets_or_default, describe_budget, labels_of};
+use super::search::labels_of;
 use crate::frontier::FrontierView;
 use crate::style::Style;
 
@@ -21,23 +22,25 @@ pub fn verdict_table(
     style: &Style,
 ) -> Option<ResultTable> {
     let (candidates, names) = (&view.frontier.candidates, &style.names);
-    let (groups, limits) = (view.searched_groups(), budgets_or_default(view, budgets));
+    let (groups, budgets) = (view.searched_groups(), Budgets::new(view, budgets, names));
     let mut metric = view.any_test()?.results.first().heading(names);
-    if groups.len() < 2 || limits.is_empty() {
+    if groups.len() < 2 || budgets.labelled.is_empty() {
         return None;
     }
     let result_within = |budget: &Budget, members: &[usize]| {
         Some(view.test(view.best_within(budget, members)?)?.results)
     };
-    let results_by_budget = (limits.iter())
-        .map(|budget| groups.iter().map(|members| result_within(budget, members)).collect_vec())
+    let results_by_budget = (budgets.labelled.iter())
+        .map(|(budget, _)| {
+            groups.iter().map(|members| result_within(budget, members)).collect_vec()
+        })
         .collect_vec();
     let all_results = results_by_budget.iter().flatten().flatten().copied();
     let writer = CellWriter::new(all_results.collect(), style);
 
     let is_lowest_best = !view.success.is_maximized;
     let mut rows = Vec::new();
-    for (budget, results) in limits.iter().zip(&results_by_budget) {
+    for ((_, label), results) in budgets.labelled.iter().zip(&results_by_budget) {
         let rivals = results.iter().flatten().copied().collect_vec();
         let best = best_of(&rivals, is_lowest_best).filter(|_| style.bold);
         let cells = results.iter().map(|result| match result {
@@ -47,12 +50,12 @@ pub fn verdict_table(
             },
             None => NONE_FITS.to_owned().into(),
         });
-        let labels = vec![describe_budget(view, budget, names)];
-        rows.push(ResultRow { labels, cells: cells.collect() });
+        rows.push(ResultRow { labels: vec![label.clone()], cells: cells.collect() });
     }
 
     let mut notation = writer.notation();
-    notation.notes.insert(0, budget_note(view, budgets, names) + " The table shows the test set.");
+    notation.notes.insert(0, budgets.note + " The table shows the test set.");
+    notation.notes.splice(..0, view.attacks_note(names));
     if results_by_budget.iter().flatten().any(Option::is_none) {
         notation.notes.push("A dash means that no setting was within the budget.".to_owned());
     }

@@ -164,6 +164,9 @@ fn reading_notes(view: &FrontierView, rows: Rows, curves: &[Curve], style: &Styl
         notes.push("Stars are fixed settings, such as the published ones.");
     }
     let mut notes = notes.into_iter().map(str::to_owned).collect_vec();
+    if rows == Rows::Test {
+        notes.splice(..0, view.attacks_note(&style.names));
+    }
     if rows == Rows::Test && settings.iter().any(|setting| setting.interval.is_some()) {
         let tests = (0..view.frontier.candidates.len()).filter_map(|position| view.test(position));
         let seed_counts = tests.map(|test| test.results.measurements.len()).collect_vec();
