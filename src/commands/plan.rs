@@ -10,6 +10,9 @@ use crate::{args, terminal};
 /// If more nodes of a stage than this have the same causes, they share one line.
 const MAX_LISTED_NODES: usize = 8;
 
+/// The most causes that one line lists.
+const MAX_LISTED_CAUSES: usize = 8;
+
 pub fn check(experiment: &args::Experiment) -> Result<(), Failure> {
     let plan = experiment.plan()?;
     terminal::log_notes(&plan);
@@ -43,7 +46,7 @@ fn list_uncached_nodes(plan: &Plan, forecasts: &[Forecast]) -> Vec<String> {
     let uncached = plan.ids().filter(|id| is_uncached(&forecasts[id.index()]));
     let groups = uncached.chunk_by(|&id| {
         let forecast = &forecasts[id.index()];
-        (forecast.status(), plan[id].stage(), forecast.causes.iter().join("; "))
+        (forecast.status(), plan[id].stage(), list_causes(&forecast.causes))
     });
     let mut lines = Vec::new();
     for ((status, stage, causes), nodes) in &groups {
@@ -54,6 +57,14 @@ fn list_uncached_nodes(plan: &Plan, forecasts: &[Forecast]) -> Vec<String> {
         lines.extend(names.iter().map(|name| format!("{status:8}  {name}  ({causes})")));
     }
     lines
+}
+
+fn list_causes(causes: &[Cause]) -> String {
+    let listed = causes.iter().take(MAX_LISTED_CAUSES).join("; ");
+    match causes.len().saturating_sub(MAX_LISTED_CAUSES) {
+        0 => listed,
+        omitted => format!("{listed}; and {omitted} more, which --json lists"),
+    }
 }
 
 /// Says how many nodes have each status, as in `2 will run, 5 cached`.
@@ -77,6 +88,9 @@ fn estimate_time(forecasts: &[Forecast]) -> Option<String> {
     }
     let duration = terminal::duration(times.iter().sum());
     let mut line = format!("Time: about {duration} if all run one after another");
+    if uncached.iter().any(|forecast| forecast.status() == "may run") {
+        line += ", and less if those that may run are not needed";
+    }
     let untimed = uncached.len() - times.len();
     if untimed > 0 {
         line += &format!(". That leaves out {untimed} whose time is not known yet");

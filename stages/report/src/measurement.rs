@@ -147,25 +147,38 @@ impl<'a> Replicates<'a> {
         self.estimate().deviation.filter(|_| spread == Spread::StandardDeviation)
     }
 
-    /// Whether the 95% interval of the difference from `other` includes zero.
+    /// Whether the difference from `other` is within the 95% interval of either source of error:
+    /// the seeds, or the sampling of the test set, which seeds may share.
     ///
-    /// Values of the same seeds are compared seed by seed. Otherwise the interval is combined from
-    /// the two values' own, by Newcombe's method. Without intervals, only equal values are close.
+    /// Values of the same seeds are compared seed by seed. Other intervals are combined from the
+    /// two values' own, by Newcombe's method. Without intervals, only equal values are close.
     pub fn is_indistinguishable_from(&self, other: &Self) -> bool {
-        if let Some([low, high]) = self.paired_difference(other).interval() {
-            return low <= 0.0 && 0.0 <= high;
-        }
         let (Some(mean), Some(other_mean)) = (self.estimate().mean, other.estimate().mean) else {
             return false;
         };
-        let [low, high] = self.interval().unwrap_or([mean; 2]);
-        let [other_low, other_high] = other.interval().unwrap_or([other_mean; 2]);
-        let reach = if mean >= other_mean {
-            (mean - low).hypot(other_high - other_mean)
-        } else {
-            (high - mean).hypot(other_mean - other_low)
+        let overlaps = |interval_of: fn(&Self) -> Option<[f64; 2]>| {
+            let [low, high] = interval_of(self).unwrap_or([mean; 2]);
+            let [other_low, other_high] = interval_of(other).unwrap_or([other_mean; 2]);
+            let reach = if mean >= other_mean {
+                (mean - low).hypot(other_high - other_mean)
+            } else {
+                (high - mean).hypot(other_mean - other_low)
+            };
+            (mean - other_mean).abs() <= reach
         };
-        (mean - other_mean).abs() <= reach
+        let is_within_seeds = match self.paired_difference(other).interval() {
+            Some([low, high]) => low <= 0.0 && 0.0 <= high,
+            None => overlaps(Self::interval),
+        };
+        is_within_seeds || overlaps(Self::sampling_interval)
+    }
+
+    /// Returns the 95% interval over the test samples or users, with each end averaged over seeds.
+    fn sampling_interval(&self) -> Option<[f64; 2]> {
+        let intervals = self.measurements.iter().filter_map(|value| value.uncertainty?.interval);
+        let mean_end =
+            |end: usize| intervals.clone().map(|ends| ends[end]).collect::<Estimate>().mean;
+        Some([mean_end(0)?, mean_end(1)?])
     }
 
     /// Returns the marks, such as [`FEW_SAMPLES`], that apply to this cell.
@@ -186,5 +199,47 @@ impl<'a> Replicates<'a> {
             marks.push(NOT_CONVERGED);
         }
         marks
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+    use pipe_data::Metrics;
+
+    use super::*;
+    use crate::node::Origin;
+
+    /// Returns a node for each seed, with that many hits among `total` test samples.
+    fn seeds_with(hits_by_seed: [u64; 3], total: u64) -> Vec<NodeResults> {
+        let node = |(seed, hits): (usize, u64)| NodeResults {
+            stage_index: 0,
+            labels: [(SEED.to_owned(), seed.to_string())].into(),
+            metrics: Metrics {
+                metrics: vec![Metric::rate("accuracy", "Accuracy", hits, total)],
+                ..Metrics::new(false)
+            },
+            origin: Origin::Node,
+        };
+        hits_by_seed.into_iter().enumerate().map(node).collect()
+    }
+
+    fn replicates(nodes: &[NodeResults]) -> Replicates<'_> {
+        let measure =
+            |node| Measurement::of_metric(NodeResults::metric(node, "accuracy").unwrap(), node);
+        Replicates { measurements: nodes.iter().map(measure).collect_vec() }
+    }
+
+    #[test]
+    fn a_difference_must_stand_out_from_both_the_seeds_and_the_test_set() {
+        let are_close = |first, second, total| {
+            let (first, second) = (seeds_with(first, total), seeds_with(second, total));
+            replicates(&first).is_indistinguishable_from(&replicates(&second))
+        };
+        // Every seed shows two points, which 900 samples cannot resolve but 90,000 can.
+        assert!(are_close([180, 181, 182], [198, 199, 201], 900));
+        assert!(!are_close([18_000, 18_100, 18_200], [19_800, 19_900, 20_100], 90_000));
+        // The same mean difference comes from one seed alone.
+        assert!(are_close([18_000, 18_100, 18_200], [18_000, 18_100, 23_700], 90_000));
     }
 }

@@ -79,7 +79,7 @@ fn my_defense_is_two_short_files_that_run_without_data() {
         11
     );
 
-    // Another gives the attacks more copies under each defense that draws at random.
+    // Another gives the attacks more copies under each defense.
     let mut command = lab.command(&format!("run {tiny} defense --set copies=2 --json"));
     let output = command.env("PIPE_PYTHON", python()).output().unwrap();
     let run = Run(serde_json::from_slice(&output.stdout).unwrap());
@@ -87,7 +87,13 @@ fn my_defense_is_two_short_files_that_run_without_data() {
     let copied = nodes.iter().filter(|node| node["params"]["copies"] == 2);
     assert_eq!(
         copied.map(|node| node["kind"].as_str().unwrap()).collect::<BTreeSet<_>>(),
-        BTreeSet::from(["defense.front", "defense.palette", "defense.python", "defense.regulator"])
+        BTreeSet::from([
+            "defense.front",
+            "defense.palette",
+            "defense.python",
+            "defense.regulator",
+            "defense.tamaraw"
+        ])
     );
     assert!(lab.mistakes("check pipelines/my-defense.toml --set data=nowhere").contains("nowhere"));
 }

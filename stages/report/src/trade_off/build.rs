@@ -152,7 +152,8 @@ fn reading_notes(view: &FrontierView, rows: Rows, curves: &[Curve], style: &Styl
         notes.push("Each point shows its strongest attack.");
     }
     notes.push(if view.costs.len() > 1 {
-        "A line joins the settings that were best for that panel's cost on the validation set."
+        "A line joins the settings that were best for that panel's cost on the validation set. A \
+         marker off its line is on the line of another panel."
     } else {
         "A line joins the settings that were best for their cost on the validation set."
     });
