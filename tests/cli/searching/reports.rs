@@ -95,5 +95,17 @@ fn my_defense_is_two_short_files_that_run_without_data() {
             "defense.tamaraw"
         ])
     );
+
+    // A third hides the exact times from every attack.
+    let mut command = lab.command(&format!("run {tiny} --set observed=coarse --json"));
+    let output = command.env("PIPE_PYTHON", python()).output().unwrap();
+    let run = Run(serde_json::from_slice(&output.stdout).unwrap());
+    let nodes = run.0["nodes"].as_array().unwrap();
+    let features =
+        nodes.iter().filter(|node| node["kind"].as_str().unwrap().starts_with("features."));
+    let inputs = features.flat_map(|node| node["inputs"].as_array().unwrap());
+    let sources = inputs.map(|input| nodes[input.as_u64().unwrap() as usize]["kind"].as_str());
+    assert_eq!(sources.collect::<BTreeSet<_>>(), BTreeSet::from([Some("traffic.coarsen")]));
+
     assert!(lab.mistakes("check pipelines/my-defense.toml --set data=nowhere").contains("nowhere"));
 }

@@ -198,13 +198,14 @@ mod tests {
 
     #[test]
     fn two_leaders_never_cross() {
-        for offset in (15..60).step_by(3) {
+        let mut leader_count = 0;
+        for (across, down) in (0..60).step_by(4).cartesian_product((16..60).step_by(4)) {
             let mut room = Room::new(Area { left: 0, top: 0, right: 400, bottom: 400 });
-            let markers = [(200, 200), (200, 200 + offset)];
+            let markers = [(200, 200), (200 + across, 200 + down)];
             markers.iter().for_each(|&marker| room.add_marker(marker, 7));
             let places = markers.iter().cycle().take(20).filter_map(|&at| room.take(at, 10, 10));
             let leaders = places.filter_map(|place| place.leader).collect_vec();
-            assert!(leaders.len() > 2);
+            leader_count += leaders.len();
             // Two segments cross if each has the other's ends on its two sides.
             let side = |[from, to]: [Pixel; 2], (x, y): Pixel| {
                 ((to.0 - from.0) * (y - from.1) - (to.1 - from.1) * (x - from.0)).signum()
@@ -214,6 +215,7 @@ mod tests {
                 assert!(!(separates(a, b) && separates(b, a)), "{a:?} crosses {b:?}");
             }
         }
+        assert!(leader_count > 20, "{leader_count}");
     }
 
     #[test]

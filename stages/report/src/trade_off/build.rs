@@ -160,7 +160,7 @@ fn reading_notes(view: &FrontierView, rows: Rows, curves: &[Curve], style: &Styl
     if settings.iter().any(|setting| !setting.is_named()) {
         notes.push("Faint dots are settings that are on no panel's line.");
     }
-    notes.push("The text beside a marker is the number, name or values of its setting.");
+    notes.push("Where there is room, a marker has the number, name or values of its setting.");
     if settings.iter().any(|setting| setting.is_fixed) {
         notes.push("Stars are fixed settings, such as the published ones.");
     }
