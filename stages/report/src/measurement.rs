@@ -147,11 +147,12 @@ impl<'a> Replicates<'a> {
         self.estimate().deviation.filter(|_| spread == Spread::StandardDeviation)
     }
 
-    /// Whether the difference from `other` is within the 95% interval of either source of error:
-    /// the seeds, or the sampling of the test set, which seeds may share.
+    /// Whether chance could explain the difference from `other`, at the 95% level. Chance has two
+    /// sources, and either is enough: the seeds, and the sampling of the test set. The spread over
+    /// seeds does not show the second if all seeds share one test set.
     ///
-    /// Values of the same seeds are compared seed by seed. Other intervals are combined from the
-    /// two values' own, by Newcombe's method. Without intervals, only equal values are close.
+    /// Values of the same seeds are compared seed by seed. Every other comparison combines the two
+    /// values' own intervals, by Newcombe's method. Without intervals, only equal values are close.
     pub fn is_indistinguishable_from(&self, other: &Self) -> bool {
         let (Some(mean), Some(other_mean)) = (self.estimate().mean, other.estimate().mean) else {
             return false;

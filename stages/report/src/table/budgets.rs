@@ -66,9 +66,11 @@ impl Budgets {
 
 /// Returns a few round budgets in equal steps, up to the dearest point of any frontier.
 ///
-/// Each step bounds all the costs alike, as far as the search's own limits allow. That favours a
-/// defense which pays in every cost. So if there are several costs, each step comes first with only
-/// a fifth of one step for all costs but the first.
+/// Each step gives a budget with the same limit on every cost, such as 100% of data and 100% of
+/// time. No limit exceeds that of the search itself. Such budgets favour a defense that pays in
+/// every cost over one that adds only data. So each step also gives a budget in which the costs
+/// after the first have a tight limit, such as 100% of data and 10% of time. That limit is a fifth
+/// of the smallest step.
 fn default_budgets(view: &FrontierView) -> Vec<Budget> {
     let candidates = view.frontier.candidates.iter();
     let unbeaten = candidates.filter(|candidate| candidate.verdict == Verdict::Unbeaten);
